@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from baselines import UsualLoop, decoder_alone
 from main_job import DATA, OSNET, VIDEO, YOLOX, make_pipeline, measure
 from paced import PacedSource, encode_without_b_frames
 
+import cotenant
 from cotenant.outputs.targets import Outputs
+from cotenant.pipeline.result import frame_of
 from cotenant.video.opening import name_sources
 
 
@@ -39,25 +42,25 @@ def variations() -> None:
     print(f"The usual loop: {loop.frames_per_second(VIDEO, 100):.0f} frames a second")
 
 
-def latency(count: int = 64, frame_count: int = 240) -> None:
+def latency(count: int = 64, frame_count: int = 300) -> None:
     with make_pipeline(backend="tensorrt") as pipeline, tempfile.TemporaryDirectory() as folder:
         clip = encode_without_b_frames(VIDEO, Path(folder, "camera.mp4"), frame_count)
-        sources = name_sources([PacedSource(clip) for _ in range(count)])
-        run = pipeline.run(*sources)
-        # They begin once their decoders have started, and are not in step with each other.
-        phases = time.monotonic() + 6 + np.random.default_rng(0).random(count) / 30
-        for source, starts_at in zip(sources, phases.tolist(), strict=True):
-            source.starts_at = starts_at
-        starts, delays_ms = {source.name: source.starts_at for source in sources}, []
-        with Outputs([f"{folder}/out.jsonl"], sources, ()) as outputs:
-            for result in run:
-                outputs.write(result)
-                if result.frame_index:
-                    arrived_at = starts[result.source] + result.time_seconds
-                    delays_ms.append(1e3 * (time.monotonic() - arrived_at))
-    median, p95, worst = np.percentile(delays_ms, [50, 95, 100])
-    print(
-        f"{count} cameras: {count * frame_count - run.summary().frames} frames dropped; "
+        print(f"{count} cameras: {cameras(pipeline, clip, count, frame_count)}")
+
+
+def cameras(pipeline: cotenant.Pipeline, clip: Path, count: int, frame_count: int) -> str:
+    all_started = threading.Barrier(count, timeout=120)
+    delays = 0.5 + np.random.default_rng(0).random(count) / 30  # cameras are not in step
+    sources = name_sources([PacedSource(clip, all_started, each) for each in delays.tolist()])
+    run, latencies_ms = pipeline.run(*sources), []
+    with Outputs([str(clip.with_suffix(".jsonl"))], sources, ()) as outputs:
+        for result in run:
+            outputs.write(result)
+            if result.frame_index:
+                latencies_ms.append(1e3 * (time.monotonic() - frame_of(result).arrived_at))
+    median, p95, worst = np.percentile(latencies_ms, [50, 95, 100])
+    return (
+        f"{count * frame_count - run.summary().frames} of {count * frame_count} frames dropped; "
         f"latency median {median:.1f}, p95 {p95:.1f}, max {worst:.1f} ms"
     )
 

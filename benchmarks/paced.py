@@ -1,5 +1,6 @@
 """A camera's stand-in: a clip's packets, each given to the decoder when it is due."""
 
+import threading
 import time
 from collections.abc import Generator
 from contextlib import closing
@@ -27,14 +28,13 @@ def encode_without_b_frames(video: Path, target: Path, frame_count: int) -> Path
 
 
 class PacedSource(Source):
-    """Frame n arrives at `starts_at + n / 30`, on `time.monotonic`, however late we are."""
+    """Packets arrive 30 a second, however late we are, once all the sources have a decoder."""
 
     is_live = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, all_started: threading.Barrier, delay_seconds: float) -> None:
         super().__init__(str(path), path.stem)
-        self._path = path
-        self.starts_at = 0.0
+        self._path, self._all_started, self._delay_seconds = path, all_started, delay_seconds
 
     def probe(self) -> None:
         with av.open(self._path) as container:
@@ -44,13 +44,15 @@ class PacedSource(Source):
         with av.open(self._path) as container:
             video = container.streams.video[0]
             with closing(NvdecDecoder(video, self._look, stream, is_live=True)) as decoder:
-                index = 0
-                for number, packet in enumerate(list(container.demux(video))):
-                    # The first packet comes early, since it is what starts the hardware session.
-                    time.sleep(
-                        max(self.starts_at + number / 30 - time.monotonic(), 0) * bool(number)
-                    )
+                index, starts_at = 0, 0.0
+                for number, packet in enumerate(container.demux(video)):
+                    if number == 1:  # the first packet has started the hardware session
+                        self._all_started.wait()
+                        starts_at = time.monotonic() + self._delay_seconds
+                    if number:
+                        time.sleep(max(starts_at + number / 30 - time.monotonic(), 0))
                     for frame in decoder.decode(packet):
-                        yield Frame(self, index, index / 30, decoder.picture(frame))
+                        arrived_at = starts_at + index / 30
+                        yield Frame(self, index, index / 30, decoder.picture(frame), arrived_at)
                         index += 1
                 time.sleep(1)  # so that closing does not hold up the sources that end later

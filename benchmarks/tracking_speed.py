@@ -76,7 +76,8 @@ def time_tracker(name: str, frames: Frames, large_crowd: Frames) -> list[float]:
         return Tracker(name).update
 
     def in_pipeline() -> Callable[..., Any]:
-        return partial(update_many, Tracker(name))
+        tracker = Tracker(name)
+        return lambda *batch: update_many([tracker] * len(batch[-1]), *batch)
 
     return [
         microseconds(alone, [frame[:3] for frame in frames], len(frames)),

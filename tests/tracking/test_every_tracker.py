@@ -1,5 +1,6 @@
 """What holds for all the trackers."""
 
+import copy
 import dataclasses
 import pickle
 
@@ -75,17 +76,20 @@ def test_one_weak_sighting_makes_no_track(name):
     assert [len(tracker.update([box(900), *b], [0.9, *s])) for b, s in frames] == [1] * 4
 
 
-def test_a_batch_of_frames_gives_what_single_frames_give(name):
+@pytest.mark.parametrize("sources", [1, 5])
+def test_a_batch_of_frames_gives_what_single_frames_give(name, sources):
     random = np.random.default_rng(1)
     frames = [
         [c[:n] for c in f] for f, n in zip(crowd(60, 40), random.integers(0, 60, 40), strict=True)
     ]
     offsets = np.cumsum([0] + [len(frame[0]) for frame in frames])
     columns = [np.concatenate(column) for column in zip(*frames, strict=True)]
-    batch, out_offsets = update_many(Tracker(name), offsets, *columns, np.full(40, 1 / 30))
+    owners = random.integers(0, sources, 40)
+    together, apart = ([Tracker(name) for _ in range(sources)] for _ in range(2))
+    trackers = [together[owner] for owner in owners]
+    batch, out_offsets = update_many(trackers, offsets, *columns, np.full(40, 1 / 30))
 
-    tracker = Tracker(name)
-    singles = [tracker.update(*frame) for frame in frames]
+    singles = [apart[owner].update(*frame) for owner, frame in zip(owners, frames, strict=True)]
     assert np.diff(out_offsets).tolist() == [len(tracks) for tracks in singles]
     for tracks, offset in zip(singles, offsets, strict=False):
         tracks.detection_indices[:] += offset
@@ -93,6 +97,16 @@ def test_a_batch_of_frames_gives_what_single_frames_give(name):
         expected = np.concatenate([getattr(tracks, field.name) for tracks in singles])
         np.testing.assert_array_equal(getattr(batch, field.name), expected)
     assert len(track_frames.signatures) == 1  # each further one would be compiled in mid-run
+
+
+def test_a_copy_of_a_tracker_goes_its_own_way(name):
+    tracker = Tracker(name)
+    for _ in range(5):
+        tracker.update([box(0)], [0.9])
+    twin = copy.deepcopy(tracker)
+    for _ in range(5):
+        twin.update([box(0), box(900)], [0.9, 0.9])
+    assert (tracker.next_id, twin.next_id) == (2, 3)
 
 
 def test_memory_does_not_grow_with_the_number_of_tracks_that_have_passed(name):

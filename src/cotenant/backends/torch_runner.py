@@ -88,7 +88,8 @@ class CudaTorchRunner(TorchRunner):
         super().__init__(name, module, calling, stream, fp16=fp16)
         self._index = stream.device.index
         self._device = torch.device("cuda", self._index)
-        self._torch_stream = torch.cuda.ExternalStream(stream.handle, self._device)
+        ours = torch.cuda.ExternalStream(stream.handle, self._device)
+        self._stream_key = ours.stream_id, ours.device_index, ours.device_type
         self._lent: Tensors = {}
         stream.wait_for(_callers_stream(self._index))  # which copied the weights
 
@@ -119,12 +120,13 @@ class CudaTorchRunner(TorchRunner):
             graph.capture_end()
 
     def _on_our_stream(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        previous = torch.cuda.current_stream(self._index)
-        torch.cuda.set_stream(self._torch_stream)
+        # What `current_stream` and `set_stream` call, which take several times as long.
+        previous = torch._C._cuda_getCurrentStream(self._index)
+        torch._C._cuda_setStream(*self._stream_key)
         try:
             return work(*arguments)
         finally:
-            torch.cuda.set_stream(previous)
+            torch._C._cuda_setStream(*previous)
 
     def _enqueue(self, inputs: Tensors) -> TorchTensors:
         return self._forward(

@@ -27,32 +27,21 @@ class TrackStage(Stage):
         Tracker(self._tracker_name).update([[0, 0, 1, 1]], [1])  # compiles it
 
     def process(self, batch: Batch) -> None:
-        found, offsets = batch.objects, batch.offsets
-        parts, rows, counts = [], [], []
-        for source, start, stop in batch.by_source():
-            times = [frame.time_seconds for frame in batch.frames[start:stop]]
-            progress = self._by_source.get(source) or self._start(source, times[0])
-            before, progress.time_seconds = [progress.time_seconds, *times], times[-1]
-            first, last = offsets[start], offsets[stop]
-            tracks, track_offsets = update_many(
-                progress.tracker,
-                offsets[start : stop + 1] - first,
-                found.boxes[first:last],
-                found.scores[first:last],
-                found.class_ids[first:last],
-                None if found.embeddings is None else found.embeddings[first:last],
-                np.array([now - then for now, then in zip(times, before, strict=False)]),
-                None if batch.camera_motions is None else batch.camera_motions[start:stop],
-            )
-            parts.append(tracks)
-            rows.append(tracks.detection_indices + first)
-            counts.append(track_offsets[1:] - track_offsets[:-1])
-
+        trackers, elapsed_seconds = [], []
+        for frame in batch.frames:
+            source, now = frame.source, frame.time_seconds
+            progress = self._by_source.get(source) or self._start(source, now)
+            trackers.append(progress.tracker)
+            elapsed_seconds.append(now - progress.time_seconds)
+            progress.time_seconds = now
+        found = batch.objects
+        detections = batch.offsets, found.boxes, found.scores, found.class_ids, found.embeddings
+        tracks, batch.offsets = update_many(
+            trackers, *detections, np.array(elapsed_seconds), batch.camera_motions
+        )
         found.embeddings = None  # the largest column, and of no further use
-        tracked = found[np.concatenate(rows)]
-        tracked.boxes = np.concatenate([tracks.boxes for tracks in parts])
-        tracked.track_ids = np.concatenate([tracks.track_ids for tracks in parts])
-        batch.set_objects(tracked, np.concatenate(counts))
+        batch.objects = found[tracks.detection_indices]
+        batch.objects.boxes, batch.objects.track_ids = tracks.boxes, tracks.track_ids
 
     def _start(self, source: Source, first_seconds: float) -> _Progress:
         rate, first_id = source.frame_rate, source.start.track_id

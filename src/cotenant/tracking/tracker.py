@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cotenant.errors import InputError, UsageError, check_choice
 from cotenant.tracking import checks
-from cotenant.tracking.frames import track_frames
+from cotenant.tracking.frames import track_frames, whereabouts_of
 from cotenant.tracking.recipes import RECIPES, as_records
 from cotenant.tracking.records import DEAD, SCENE, TRACK, Array
 
@@ -103,7 +104,7 @@ class Tracker:
             camera_motion = checks.camera_motion(camera_motion)[None]
         offsets, elapsed = np.array((0, count), np.int64), np.array((elapsed_seconds,), np.float64)
         return update_many(
-            self, offsets, boxes, scores, class_ids, embeddings, elapsed, camera_motion
+            [self], offsets, boxes, scores, class_ids, embeddings, elapsed, camera_motion
         )[0]
 
     def _grow(self) -> None:
@@ -114,6 +115,8 @@ class Tracker:
 
     def _fit_galleries(self, length: int) -> None:
         slots, looks, known_length = self._galleries.shape
+        if length in (0, known_length):
+            return
         if known_length:
             raise InputError(
                 f"The embeddings have {length} values each, but earlier ones had {known_length}. "
@@ -123,7 +126,7 @@ class Tracker:
 
 
 def update_many(
-    tracker: Tracker,
+    trackers: Sequence[Tracker],
     offsets: Array,
     boxes: Array,
     scores: Array,
@@ -132,17 +135,20 @@ def update_many(
     elapsed_seconds: Array,
     camera_motions: Array | None = None,
 ) -> tuple[Tracks, NDArray[np.int64]]:
-    """`Tracker.update` for consecutive frames, in one call without the GIL and with no checks.
+    """`Tracker.update` for many frames, in one call without the GIL and with no checks.
 
-    Frame f has the rows from `offsets[f]` to `offsets[f + 1]`, and so it is with the result and
-    its offsets. Arrays are contiguous and writable: `offsets` int64, `class_ids` int32,
-    `elapsed_seconds` [F] and `camera_motions` [F, 2, 3] float64, and the rest float32. Any other
-    kind of array would be compiled for anew.
+    Frame f goes to `trackers[f]`, and all of those have one recipe. It has the rows from
+    `offsets[f]` to `offsets[f + 1]`, and so it is with the result and its offsets. Arrays are
+    contiguous and writable: `offsets` int64, `class_ids` int32, `elapsed_seconds` [F] and
+    `camera_motions` [F, 2, 3] float64, and the rest float32. Any other kind of array would be
+    compiled for anew.
     """
-    count, frame_count = len(scores), len(elapsed_seconds)
-    if embeddings is None or not embeddings.size or not tracker.uses_embeddings:
+    count, frame_count = len(scores), len(trackers)
+    if embeddings is None or not embeddings.size or not trackers[0].uses_embeddings:
         embeddings = np.empty((count, 0), np.float32)
-    elif embeddings.shape[1] != tracker._galleries.shape[2]:
+    distinct: dict[Tracker, int] = {}
+    tracker_of_frame = np.array([distinct.setdefault(each, len(distinct)) for each in trackers])
+    for tracker in distinct:
         tracker._fit_galleries(embeddings.shape[1])
     if camera_motions is None:
         camera_motions = _STILL_CAMERA
@@ -157,9 +163,10 @@ def update_many(
     )
     done = 0
     while True:
-        state = tracker._scene, tracker._tracks, tracker._galleries
-        done = track_frames(*tracker._settings, *state, done, *frames, out_offsets, *out)
+        states = [(each._scene, each._tracks, each._galleries) for each in distinct]
+        owners = np.array([whereabouts_of(*state) for state in states], np.int64), tracker_of_frame
+        done = track_frames(*trackers[0]._settings, *owners, done, *frames, out_offsets, *out)
         if done == frame_count:
             total = int(out_offsets[-1])
             return Tracks(*[column[:total] for column in out]), out_offsets
-        tracker._grow()
+        trackers[done]._grow()

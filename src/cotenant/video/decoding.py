@@ -66,7 +66,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def picture(self, frame: Any) -> Picture:
-        """A copy of the frame on the stream's device."""
+        """A copy of the frame on the stream's device. Each frame gives one only."""
 
     def close(self) -> None:  # noqa: B027
         pass

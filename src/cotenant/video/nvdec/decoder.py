@@ -44,7 +44,7 @@ class NvdecDecoder(Decoder):
         self._hidden: set[int] = set()
         self._held_count = 0  # pictures that have gone in and not come out
         self._buffers: list[Array] = []
-        self._unclaimed: dict[int, Array] = {}  # by id: filled by the last call, and not taken
+        self._unclaimed: dict[int, Array] = {}  # by slot: filled by the last call, and not taken
         self._hardware: HardwareDecoder | None = None
         self._sequence: Any = None
         self._surface_count = 0
@@ -73,8 +73,7 @@ class NvdecDecoder(Decoder):
 
     def picture(self, frame: Any) -> Picture:
         self._layout = self._layout or self._find_layout()
-        self._unclaimed.pop(id(frame[1]), None)
-        return Picture(frame[1], self._layout)
+        return Picture(self._unclaimed.pop(frame[1]), self._layout)
 
     def close(self) -> None:
         self._library.cuvidDestroyVideoParser(ctypes.c_void_p(self._parser))
@@ -97,7 +96,8 @@ class NvdecDecoder(Decoder):
         )
         return library.create(self._library.cuvidCreateVideoParser, settings)
 
-    def _parse(self, packets: list[Any], *, is_last: bool) -> list[tuple[int, Array]]:
+    def _parse(self, packets: list[Any], *, is_last: bool) -> list[tuple[int, int]]:
+        """Time stamps and slots. Arrays would be kept alive by the caller's list between turns."""
         # Without being told that a picture has ended, the parser waits for the next to begin.
         flags = library.HAS_TIMESTAMP | library.END_OF_PICTURE * self._is_live
         rows = [(flags, each.size, 0, each.pts or 0) for each in packets]
@@ -118,10 +118,8 @@ class NvdecDecoder(Decoder):
             raise NvdecError(f"NVDEC failed with the error {error}")
 
         count = int(self._session["picture_count"])
-        frames = list(
-            zip(self._session["timestamps"][:count].tolist(), self._buffers, strict=False)
-        )
-        self._unclaimed = {id(buffer): buffer for _, buffer in frames}
+        frames = list(zip(self._session["timestamps"][:count].tolist(), range(count), strict=True))
+        self._unclaimed = dict(enumerate(self._buffers[:count]))
         del self._buffers[:count]
         self._session["picture_count"] = self._session["buffer_count"] = 0
         # Damaged packets give no picture, but no more than this many can still be inside.
