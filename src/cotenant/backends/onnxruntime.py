@@ -5,7 +5,7 @@ import contextlib
 import functools
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 # From its import on, it would report to Microsoft on the models that it runs.
@@ -17,6 +17,7 @@ from cotenant.backends.runner import Runner
 from cotenant.device.cuda_stream import CaptureError, CudaStream
 from cotenant.device.exchange import Tensors
 from cotenant.device.gpu import cuda_extra
+from cotenant.device.in_place import Addresses, Layouts, call_in_place, layouts_of
 from cotenant.device.stream import Stream
 from cotenant.errors import ModelError
 from cotenant.extras import install_line
@@ -105,6 +106,10 @@ class CudaRunner(OnnxRuntimeRunner):
         self._run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         self._lent: Tensors = {}
         self._host_inputs = _inputs_read_on_the_cpu(self.session)
+        self._may_repeat = bool(self.inputs) and not self._host_inputs
+        self._may_repeat &= not model.has_data_dependent_nodes
+        self._input_layouts: Layouts = {}  # of the last `run`, if it may be repeated
+        self._output_layouts: Layouts = {}
         self._cpu_operators = _operators_on_the_cpu(self.session)
         if self._cpu_operators:
             counts = ", ".join(f"{n} {name}" for name, n in self._cpu_operators.most_common())
@@ -119,7 +124,7 @@ class CudaRunner(OnnxRuntimeRunner):
         return options
 
     def run(self, inputs: Tensors) -> Tensors:
-        index = self.stream.device.index
+        index, self._input_layouts = self.stream.device.index, {}
         for name, array in inputs.items():
             if name in self._host_inputs:
                 # Left to ONNX Runtime, this copy would not wait for our stream.
@@ -129,16 +134,42 @@ class CudaRunner(OnnxRuntimeRunner):
                 self._binding.bind_input(name, "cuda", index, array.dtype, array.shape, address)
         if self._lent and self.model.has_fixed_shapes:
             self._enqueue()
-            return dict(self._lent)
+        else:
+            self._enqueue_for_new_outputs()
+        if self._may_repeat:
+            self._input_layouts, self._output_layouts = layouts_of(inputs), layouts_of(self._lent)
+        return dict(self._lent)
+
+    def repeat(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        if not self._input_layouts:
+            return None
+        layouts = self._input_layouts, self._output_layouts
+        return call_in_place(values, *layouts, self._enqueue_at, self.stream)
+
+    def _enqueue_at(self, inputs: Addresses, outputs: Addresses) -> bool:
+        binding, index, self._lent = self._binding, self.stream.device.index, {}
+        for name, (shape, dtype) in self._input_layouts.items():
+            binding.bind_input(name, "cuda", index, dtype, shape, inputs[name])
+        for name, (shape, dtype) in self._output_layouts.items():
+            binding.bind_output(name, "cuda", index, dtype, shape, outputs[name])
+        # If an output's shape follows the data after all, it is refused or written elsewhere.
+        self._may_repeat = False
+        with contextlib.suppress(ModelError):  # `run` will meet any other error again
+            self._enqueue()
+            self._may_repeat = self.model.has_fixed_shapes or [*outputs.values()] == [
+                value.data_ptr() for value in binding.get_outputs()
+            ]
+        return self._may_repeat
+
+    def _enqueue_for_new_outputs(self) -> None:
         # Bound afresh, because the last run's outputs may have had other shapes.
         for spec in self.outputs:
-            self._binding.bind_output(spec.name, "cuda", index)
+            self._binding.bind_output(spec.name, "cuda", self.stream.device.index)
         self._enqueue()
         self._lent = {
             spec.name: self.stream.view(value.data_ptr(), value.shape(), spec.dtype, owner=None)
             for spec, value in zip(self.outputs, self._binding.get_outputs(), strict=True)
         }
-        return dict(self._lent)
 
     def capture(self, inputs: Tensors) -> tuple[Callable[[], None], Tensors]:
         if self._cpu_operators:

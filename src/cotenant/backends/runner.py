@@ -27,7 +27,8 @@ class Piece:
 class Runner(ABC):
     """Runs one model on a stream that it borrows. `Model` does the locking and the checking.
 
-    Every method, the constructor too, is called inside `with stream:` by one thread at a time.
+    Every method but `repeat`, the constructor too, is called inside `with stream:`.
+    One thread at a time calls them.
     """
 
     backend: str
@@ -49,6 +50,13 @@ class Runner(ABC):
 
         The outputs are lent: they are valid in stream order, and until the next call.
         """
+
+    def repeat(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        """A quicker way for a caller's GPU arrays that are like the inputs of the last `run`.
+
+        It is called outside `with stream:`, and gives outputs that the caller owns, or None.
+        """
+        return None
 
     def capture(self, inputs: Tensors) -> tuple[Callable[[], None], Tensors]:
         """Return a function that queues the model on these very arrays, and where it writes."""

@@ -2,9 +2,10 @@
 
 import functools
 import gc
+import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from cotenant.backends.torch_module import NUMPY_TYPES, Calling
 from cotenant.device.cuda_stream import CaptureError, CudaStream
 from cotenant.device.driver import LEGACY_STREAM
 from cotenant.device.exchange import ALIGNMENT_BYTES, Tensors
+from cotenant.device.in_place import Layouts, addresses_of, layouts_of
+from cotenant.device.libraries import library
 from cotenant.device.stream import Stream
 from cotenant.errors import ModelError
 from cotenant.tensors import Shape
@@ -91,11 +94,28 @@ class CudaTorchRunner(TorchRunner):
         ours = torch.cuda.ExternalStream(stream.handle, self._device)
         self._stream_key = ours.stream_id, ours.device_index, ours.device_type
         self._lent: Tensors = {}
+        self._layouts: Layouts = {}  # of the last inputs
         stream.wait_for(_callers_stream(self._index))  # which copied the weights
 
     def run(self, inputs: Tensors) -> Tensors:
         self._lent = self._views(self._on_our_stream(self._enqueue, inputs))
+        self._layouts = layouts_of(inputs)
         return self._lent
+
+    def repeat(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        """PyTorch's own tensors need no exchange, if the module runs on the caller's stream."""
+        stream, caller = self.stream, library("torch")
+        with stream.device as home:
+            if not addresses_of(values, self._layouts, caller, home):
+                return None
+            theirs = caller.current_stream(home)
+            # Calls from different streams still take turns, and `close` still waits for them.
+            stream.precede(theirs)
+            try:
+                aliases = {name: each.detach() for name, each in self._forward({**values}).items()}
+                return {name: _unshared(alias) for name, alias in aliases.items()}
+            finally:
+                stream.wait_for(theirs)
 
     def capture(self, inputs: Tensors) -> tuple[Callable[[], None], Tensors]:
         for _ in range(3):  # TorchScript compiles as late as its second run
@@ -150,6 +170,18 @@ class CudaTorchRunner(TorchRunner):
         self._lent = {}
         super().close()
         torch.cuda.empty_cache()
+
+
+def _unshared(tensor: Any) -> Any:
+    """`tensor`, or a copy if an input, the module or another output has a part in its memory."""
+    storage = tensor.untyped_storage()
+    is_own = (
+        torch._C._storage_Use_Count(storage._cdata) == 2  # `tensor` and `storage`
+        and storage.nbytes() == tensor.nbytes
+        and storage.resizable()  # which borrowed memory is not
+        and "torch._inductor.cudagraph_trees" not in sys.modules  # it reuses outputs unseen
+    )
+    return tensor if is_own else tensor.clone()
 
 
 def _callers_stream(index: int) -> int:

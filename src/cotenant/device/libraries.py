@@ -14,6 +14,7 @@ from cotenant.device.driver import LEGACY_STREAM, driver
 from cotenant.device.gpu import Gpu
 from cotenant.device.stream import Array
 from cotenant.errors import InputError
+from cotenant.tensors import Shape
 
 _DLPACK_GPU_MEMORY = (2, 13)  # CUDA, and CUDA managed
 
@@ -50,6 +51,10 @@ class Library:
             address or 0, shape, dtype, owner=value, strides=interface.get("strides")
         )
 
+    def packed_address(self, value: Any, shape: Shape, dtype: np.dtype[Any], gpu: Gpu) -> int:
+        """Where `value` is, if it is a contiguous, stream-ordered array of this kind. Or else 0."""
+        return 0
+
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any], gpu: Gpu) -> tuple[Any, int]:
         """A GPU array for the caller to own, and its address."""
         memory = gpu.pool.malloc(math.prod(shape) * dtype.itemsize)
@@ -79,6 +84,14 @@ class CuPy(Library):
 
     def gpu_view(self, value: Any, stream: CudaStream) -> Array:
         return value
+
+    def packed_address(self, value: Any, shape: Shape, dtype: np.dtype[Any], gpu: Gpu) -> int:
+        fits = (
+            isinstance(value, gpu.cupy.ndarray)
+            and (value.shape, value.dtype, value.data.device_id) == (shape, dtype, gpu.index)
+            and value.flags.c_contiguous
+        )
+        return value.data.ptr if fits and value.size else 0
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any], gpu: Gpu) -> tuple[Any, int]:
         array = gpu.cupy.empty(shape, dtype)
@@ -110,6 +123,17 @@ class Torch(Library):
         dtype = self._to_numpy[value.dtype]
         strides = None if value.is_contiguous() else [s * dtype.itemsize for s in value.stride()]
         return stream.view(value.data_ptr(), value.shape, dtype, owner=value, strides=strides)
+
+    def packed_address(self, value: Any, shape: Shape, dtype: np.dtype[Any], gpu: Gpu) -> int:
+        fits = (
+            type(value) is self._torch.Tensor
+            and value.shape == shape
+            and value.dtype is self._from_numpy.get(dtype)
+            and value.is_cuda
+            and value.get_device() == gpu.index
+            and value.is_contiguous()
+        )
+        return value.data_ptr() if fits else 0
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any], gpu: Gpu) -> tuple[Any, int]:
         tensor = self._torch.empty(shape, dtype=self._from_numpy[dtype], device=gpu.index)

@@ -65,7 +65,11 @@ class OnnxModel:
     @functools.cached_property
     def has_fixed_shapes(self) -> bool:
         is_declared = all(s.shape and None not in s.shape for s in self.inputs + self.outputs)
-        return is_declared and all(n.op_type not in DATA_DEPENDENT for n in self.proto.graph.node)
+        return is_declared and not self.has_data_dependent_nodes
+
+    @property
+    def has_data_dependent_nodes(self) -> bool:
+        return any(node.op_type in DATA_DEPENDENT for node in self.proto.graph.node)
 
     def _spec(self, value: onnx.ValueInfoProto) -> TensorSpec:
         if not value.type.HasField("tensor_type"):

@@ -139,9 +139,8 @@ class Model:
         """
         residency = self._residency
         with residency.locked() as runner:
-            return call_with(
-                name_inputs(runner.inputs, inputs), residency.run_checked, runner.stream
-            )
+            values = name_inputs(runner.inputs, inputs)
+            return runner.repeat(values) or call_with(values, residency.run_checked, runner.stream)
 
     def close(self) -> None:
         """Free the model's memory now, rather than when it is no longer referred to."""

@@ -1,7 +1,7 @@
 """Runs a built engine."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from cotenant.backends.tensorrt.library import tensorrt
 from cotenant.cache import CacheEntry
 from cotenant.device.cuda_stream import CaptureError, CudaStream
 from cotenant.device.exchange import Tensors
+from cotenant.device.in_place import Addresses, Layouts, call_in_place, layouts_of
 from cotenant.errors import ModelError
 from cotenant.tensors import Shape, ShapeRange, TensorSpec, format_shape
 
@@ -44,14 +45,30 @@ class EngineRunner(Runner):
         self._host_values: Tensors = {}
         self._buffers: Tensors = {}
         self._allocator: Any = None
+        self._repeatable: tuple[Layouts, Layouts] | None = None  # of the inputs and the outputs
 
     def run(self, inputs: Tensors) -> Tensors:
+        self._repeatable = None
         changed = [self._bind_input(spec.name, inputs[spec.name]) for spec in self.inputs]
         if any(changed) or not inputs:
             self._bind_outputs()
         self.enqueue()
+        if inputs and not (self._allocator or self._on_host):
+            self._repeatable = layouts_of(inputs), layouts_of(self._buffers)
         found = self._allocator.outputs() if self._allocator else {}
         return {spec.name: self._output(spec.name, found) for spec in self.outputs}
+
+    def repeat(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        if self._repeatable is None:
+            return None
+        return call_in_place(values, *self._repeatable, self._enqueue_at, self.stream)
+
+    def _enqueue_at(self, inputs: Addresses, outputs: Addresses) -> bool:
+        self._bound.clear()  # so that the next `run` binds its own outputs again
+        for name, address in (inputs | outputs).items():
+            self._set_address(name, address)
+        self.enqueue()
+        return True
 
     def enqueue(self) -> None:
         """Queue the engine again, on the arrays of the last `run`."""
