@@ -5,6 +5,7 @@ from support.boxes import iou
 
 from cotenant.device.selection import choose_device
 from cotenant.vision import nms
+from cotenant.vision.preprocessing import TRANSFORM, box_regions, to_picture_coordinates
 
 
 def select(device, is_wanted, *, limit=300, iou_threshold=0.5, **arrays):
@@ -51,3 +52,26 @@ def test_given_class_ids_are_filtered_and_need_not_be_suppressed(device):
         class_ids=[[1, 1, 0, 7, 1]],
     )
     assert kept[:, nms.CANDIDATE].tolist() == [1, 0]
+
+
+@given(st.integers(0, 2**16), st.sampled_from(["stretch", "letterbox", "letterbox-top-left"]))
+def test_kept_boxes_are_clipped_to_their_pictures_or_dropped(seed, resize):
+    random = np.random.default_rng(seed)
+    sizes = random.integers(20, 2000, (3, 2)).astype(np.float32)
+    regions = box_regions(np.arange(3), np.hstack([0 * sizes, sizes]), (64, 96), resize)
+    kept = random.uniform(-20, 120, (3, 40, 7)).astype(np.float32)
+    kept[random.random(kept.shape) < 0.05] = random.choice([np.nan, np.inf, -np.inf])
+    kept[..., nms.SCORE], kept[..., nms.CLASS_ID] = np.linspace(1, 0.1, 40), np.arange(40)
+    kept[0, 25:] = kept[1] = 0
+    pictures, ranks, boxes, scores, class_ids = nms.place_in_pictures(
+        kept, regions[:, TRANSFORM].copy(), sizes
+    )
+
+    with np.errstate(invalid="ignore"):
+        corners = to_picture_coordinates(kept[..., nms.BOX].reshape(3, -1, 2), regions)
+    expected = corners.clip(0, sizes[:, None]).reshape(3, 40, 4)
+    is_inside = (expected[..., 2:] > expected[..., :2]).all(axis=-1)
+    np.testing.assert_array_equal((pictures, ranks), np.nonzero(is_inside))
+    np.testing.assert_allclose(boxes, expected[is_inside], atol=1e-3)
+    np.testing.assert_array_equal(scores, kept[is_inside, nms.SCORE])
+    np.testing.assert_array_equal(class_ids, ranks)

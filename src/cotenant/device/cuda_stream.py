@@ -32,9 +32,7 @@ class CudaStream(Stream):
         self.for_cupy = self.xp.cuda.Stream(non_blocking=True, priority=-1 if urgent else 0)
         self.handle: int = self.for_cupy.ptr
         self._marker = self._driver.create_event(EVENT_DISABLE_TIMING)
-        self._sleeping_marker = self._driver.create_event(
-            EVENT_DISABLE_TIMING | EVENT_BLOCKING_SYNC
-        )
+        self.sleeping_marker = self._driver.create_event(EVENT_DISABLE_TIMING | EVENT_BLOCKING_SYNC)
 
     def __enter__(self) -> CudaStream:
         self.device.__enter__()
@@ -96,7 +94,7 @@ class CudaStream(Stream):
         self._driver.stream_wait_event(other_handle, self._marker, 0)
 
     def synchronize(self, *, spin: bool = False) -> None:
-        marker = self._marker if spin else self._sleeping_marker
+        marker = self._marker if spin else self.sleeping_marker
         self._driver.record_event(marker, self.handle)
         self._driver.synchronize_event(marker)
 

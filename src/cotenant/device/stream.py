@@ -44,9 +44,7 @@ class Device(ABC):
     def constant(self, array: NDArray[Any]) -> Array:
         """`array` on the device, ready for any stream to read."""
         with self.borrowed_stream() as stream, stream:
-            uploaded = stream.upload(array)
-            stream.synchronize()
-        return uploaded
+            return stream.send(array)
 
 
 class Stream(ABC):
@@ -79,6 +77,12 @@ class Stream(ABC):
     @abstractmethod
     def close(self) -> None:
         """Finish the queued work and give back the memory that is no longer referred to."""
+
+    def send(self, array: NDArray[Any]) -> Array:
+        """Upload `array` and wait, so that any stream may read it."""
+        uploaded = self.upload(array)
+        self.synchronize()
+        return uploaded
 
     def fetch(self, array: Array) -> NDArray[Any]:
         """Wait for `array`, and return a copy in ordinary host memory."""

@@ -13,5 +13,8 @@ class Sink(ABC):
     @abstractmethod
     def write(self, result: FrameResult) -> None: ...
 
+    def flush(self) -> None:  # noqa: B027
+        """Called when a live source's results have been written, and its next may never come."""
+
     @abstractmethod
     def close(self) -> None: ...

@@ -17,7 +17,7 @@ from cotenant.outputs.redis_stream import RedisSink
 from cotenant.outputs.sink import Sink
 from cotenant.outputs.text import TextSink
 from cotenant.outputs.video import VideoSink
-from cotenant.pipeline.result import FrameResult
+from cotenant.pipeline.result import FrameResult, ends_batch, frame_of
 from cotenant.video.source import Source
 from cotenant.video.urls import is_url
 
@@ -36,6 +36,7 @@ class Outputs:
         """`inputs` are the files that the run reads, which no output may replace."""
         self._taken = {_identity(path): f"the input {path}" for path in inputs}
         self._sinks: list[Sink] = []
+        self._unflushed: set[Sink] = set()
         self._by_source: dict[str, list[Sink]] = {source.name: [] for source in sources}
         for target in targets:
             if _PLACEHOLDER in target:
@@ -55,12 +56,18 @@ class Outputs:
         return path
 
     def write(self, result: FrameResult) -> None:
-        for sink in self._by_source[result.source]:
-            try:
+        sinks = self._by_source[result.source]
+        if frame_of(result).source.is_live:
+            self._unflushed.update(sinks)
+        try:
+            for sink in sinks:
                 sink.write(result)
-            except (OSError, av.FFmpegError):
-                with _explained(sink):
-                    raise
+            while self._unflushed and ends_batch(result):
+                sink = self._unflushed.pop()
+                sink.flush()
+        except (OSError, av.FFmpegError):
+            with _explained(sink):
+                raise
 
     @property
     def needs_pictures(self) -> bool:

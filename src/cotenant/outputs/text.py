@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cotenant.outputs.sink import Sink
-from cotenant.pipeline.result import FrameResult, frame_of
+from cotenant.pipeline.result import FrameResult
 
 _FLUSH_SECONDS = 1.0  # of video, so that a file read at speed costs few system calls
 _BUFFER_BYTES = 1 << 17
@@ -28,8 +28,11 @@ class TextSink(Sink):
         self._file.write(self._render(result))
         if result.time_seconds >= self._flush_due.get(result.source, 0.0):
             self._file.flush()
-            if not frame_of(result).source.is_live:  # whose next frame may never come
-                self._flush_due[result.source] = result.time_seconds + _FLUSH_SECONDS
+            self._flush_due[result.source] = result.time_seconds + _FLUSH_SECONDS
+
+    def flush(self) -> None:
+        if self._file:
+            self._file.flush()
 
     def close(self) -> None:
         if self._file:

@@ -23,7 +23,7 @@ from cotenant.vision.heads.head import DEFAULT_SIZE, Head, Signature
 from cotenant.vision.heads.own import OwnHead
 from cotenant.vision.labels import choose_labels, literal, wanted_classes
 from cotenant.vision.picture import Picture
-from cotenant.vision.preprocessing import Size, box_regions, to_picture_coordinates
+from cotenant.vision.preprocessing import TRANSFORM, Size, box_regions, to_picture_coordinates
 
 log = logging.getLogger(__name__)
 
@@ -98,15 +98,12 @@ class DetectStage(Stage):
             ]
         regions, kept, *landmarks = parts[0]
 
-        frames, ranks = np.nonzero(kept[..., nms.SCORE])
-        rows, regions = kept[frames, ranks], regions[frames]
-        corners = to_picture_coordinates(rows[:, nms.BOX].reshape(-1, 2, 2), regions)
-        boxes = corners.clip(0, bounds[frames, None, 2:]).reshape(-1, 4)
-        objects = Objects(boxes, rows[:, nms.SCORE], rows[:, nms.CLASS_ID].astype(np.int32))
+        transforms, sizes = regions[:, TRANSFORM].copy(), bounds[:, 2:].copy()
+        frames, ranks, *columns = nms.place_in_pictures(kept, transforms, sizes)
+        objects = Objects(*columns)
         if landmarks:
-            objects.landmarks = to_picture_coordinates(landmarks[0][frames, ranks], regions)
-        in_frame = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)  # not only in the padding, nor NaN
-        return objects[in_frame], np.bincount(frames[in_frame], minlength=len(pictures))
+            objects.landmarks = to_picture_coordinates(landmarks[0][frames, ranks], regions[frames])
+        return objects, np.bincount(frames, minlength=len(pictures))
 
     def _keep_best(self, outputs: Tensors, stream: Stream, size: Size, count: int) -> list[Array]:
         if stream.device not in self._is_wanted_on:

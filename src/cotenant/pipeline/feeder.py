@@ -34,14 +34,13 @@ class _Reader:
         self.error: SourceError | None = None
 
     def read(self, count: int) -> list[Frame]:
-        """Frames that any stream may read. Those before an error are kept."""
+        """The frames before an error are kept."""
         frames: list[Frame] = []
         with self._stream:
             try:
                 frames.extend(itertools.islice(self._frames, count))
             except SourceError as error:
                 self.error = error
-            self._stream.synchronize()
         self.is_over = len(frames) < count
         return frames
 

@@ -133,6 +133,8 @@ class ImageModel:
             for stream in streams:
                 with stream:
                     stream.synchronize()
+        if len(parts) == 1:
+            return parts[0]
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
     def close(self) -> None:

@@ -18,6 +18,7 @@ class FrameResult:
     """The objects of one frame, a row each. Boxes are x1, y1, x2, y2 in the source's pixels."""
 
     _picture_at: Callable[[int], Picture | None] | None = None  # a quicker way than seeking
+    _ends_batch = True
 
     def __init__(
         self, frame: Frame, objects: Objects, names: Sequence[str], device: Device
@@ -87,6 +88,11 @@ class FrameResult:
 def frame_of(result: FrameResult) -> Frame:
     """For the parts of Cotenant that need the source, or the picture where it lies."""
     return result._frame
+
+
+def ends_batch(result: FrameResult) -> bool:
+    """Whether the next result may be long in coming."""
+    return result._ends_batch
 
 
 def objects_of(result: FrameResult) -> Objects:

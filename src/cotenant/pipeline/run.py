@@ -216,4 +216,6 @@ def _results(producer: Producer) -> Generator[FrameResult, None, None]:
                 old = recent.popleft()() if len(recent) > _PICTURES_KEPT else None
                 if old and not old.keeps_picture:
                     old.picture = None
-                yield FrameResult(frame, batch.objects[next(rows)], labels, device)
+                result = FrameResult(frame, batch.objects[next(rows)], labels, device)
+                result._ends_batch = not batch.frames
+                yield result

@@ -92,7 +92,7 @@ class SoftwareDecoder(Decoder):
         if not look.pixel_format.startswith(("yuv", "nv", "p0")):
             pixels = np.array(frame.to_ndarray(format="rgb24"))
             layout = Layout.packed_rgb(look.width, look.height).turned(look.quarter_turns)
-            return Picture(self._stream.upload(pixels.ravel()), layout)
+            return Picture(self._stream.send(pixels.ravel()), layout)
         chroma_shift = _CHROMA_SHIFTS.get(look.pixel_format.removeprefix("yuv").removeprefix("j"))
         if chroma_shift is None:
             frame, chroma_shift = frame.reformat(format="yuv420p"), (1, 1)
@@ -100,4 +100,4 @@ class SoftwareDecoder(Decoder):
         offsets = 0, buffers[0].size, buffers[0].size + buffers[1].size
         planes = (Plane(at, p.line_size, 1) for at, p in zip(offsets, frame.planes, strict=True))
         layout = yuv_layout(look, tuple(planes), chroma_shift)
-        return Picture(self._stream.upload(np.concatenate(buffers)), layout)
+        return Picture(self._stream.send(np.concatenate(buffers)), layout)

@@ -46,7 +46,7 @@ class ImageSource(Source):
         except (OSError, Image.DecompressionBombError) as error:
             raise SourceError(f"Cannot read the image {path}: {error}. Check the file.") from None
         height, width, _ = pixels.shape
-        return Picture(stream.upload(pixels.ravel()), Layout.packed_rgb(width, height))
+        return Picture(stream.send(pixels.ravel()), Layout.packed_rgb(width, height))
 
 
 def _as_shown(image: Image.Image) -> Image.Image:

@@ -56,7 +56,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, stream: Stream, wanted: range = EVERY_FRAME) -> Generator[Frame, None, None]:
-        """Decode onto the stream's device. Advance and close this only inside `with stream:`."""
+        """Frames on the stream's device, ready for any stream to read.
+
+        Advance and close this only inside `with stream:`.
+        """
 
     def interrupt(self) -> None:  # noqa: B027
         """From any thread, make a `read` that is waiting for a live frame end."""

@@ -79,6 +79,34 @@ def select(
     return kept
 
 
+@numba.njit(cache=True)  # so as to keep the GIL, which NumPy would give up at every step
+def place_in_pictures(kept: Any, transforms: Any, picture_sizes: Any) -> tuple[Any, ...]:
+    """The picture, rank, box, score and class of each kept box that lies in its picture.
+
+    Each picture has an upright transform of 6 numbers from the model's input, a width and a height.
+    """
+    batch, limit, _ = kept.shape
+    most, count = batch * limit, 0
+    pictures, ranks = np.empty(most, np.intp), np.empty(most, np.intp)
+    boxes, scores = np.empty((most, 4), np.float32), np.empty(most, np.float32)
+    class_ids = np.empty(most, np.int32)
+    for picture in range(batch):
+        for rank in range(limit):
+            row, is_inside = kept[picture, rank], True
+            if not row[SCORE]:
+                break
+            for axis in range(2):
+                step, shift = transforms[picture, 4 * axis], transforms[picture, 2 + 3 * axis]
+                low, high = step * row[axis] + shift, step * row[axis + 2] + shift
+                boxes[count, axis] = max(low, 0)
+                boxes[count, axis + 2] = min(high, picture_sizes[picture, axis])
+                is_inside &= np.isfinite(high - low) and boxes[count, axis] < boxes[count, axis + 2]
+            pictures[count], ranks[count] = picture, rank
+            scores[count], class_ids[count] = row[SCORE], row[CLASS_ID]
+            count += is_inside
+    return pictures[:count], ranks[:count], boxes[:count], scores[:count], class_ids[:count]
+
+
 @numba.njit(cache=True, nogil=True)
 def _suppress(ranked: Any, iou_threshold: float, kept: Any) -> None:
     count = 0

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -67,23 +68,28 @@ def box_regions(
     picture_indices: NDArray[Any], boxes: NDArray[Any], size: Size, resize: Resize = "stretch"
 ) -> Regions:
     """Regions that fit each box (x1, y1, x2, y2) of a picture into an input of `size`."""
-    target = np.array(size[::-1], np.float64)
-    corner = boxes[:, :2].astype(np.float64)
-    extent = np.maximum(boxes[:, 2:] - corner, 1)
-    filled, margin = np.broadcast_to(target, extent.shape), np.zeros_like(extent)
-    if resize != "stretch":
-        scaled = extent * (target / extent).min(axis=1, keepdims=True)
-        # Each rounds as the code that such models are trained with does.
-        filled = np.round(scaled) if resize == "letterbox" else np.floor(scaled + 1e-6)
-        filled = np.maximum(filled, 1)
-        if resize == "letterbox":
-            margin = (target - filled) // 2
-    step = extent / filled
+    indices, boxes = np.array(picture_indices, np.intp), np.ascontiguousarray(boxes, np.float32)
+    return _fit_boxes(indices, boxes, *size, resize != "stretch", resize == "letterbox")
+
+
+# Compiled so as to keep the GIL, which NumPy would give up and queue for at every step.
+@numba.njit(cache=True)
+def _fit_boxes(
+    indices: Any, boxes: Any, height: int, width: int, keeps_shape: bool, is_centred: bool
+) -> Regions:
     regions = np.zeros((len(boxes), 11), np.float32)
-    regions[:, PICTURE] = picture_indices
-    regions[:, [1, 5]] = step
-    regions[:, [3, 6]] = corner - margin * step
-    regions[:, WINDOW] = np.hstack([margin, margin + filled])
+    for row in range(len(boxes)):
+        box, region = boxes[row], regions[row]
+        extents = max(np.float64(box[2]) - box[0], 1.0), max(np.float64(box[3]) - box[1], 1.0)
+        scale = min(width / extents[0], height / extents[1])
+        region[PICTURE] = indices[row]
+        for axis, side in enumerate((width, height)):
+            filled, scaled = float(side), extents[axis] * scale
+            if keeps_shape:  # each rounds as the code that such models are trained with does
+                filled = max(np.rint(scaled) if is_centred else np.floor(scaled + 1e-6), 1.0)
+            margin, step = (side - filled) // 2 if is_centred else 0.0, extents[axis] / filled
+            region[1 + 4 * axis], region[3 + 3 * axis] = step, box[axis] - margin * step
+            region[7 + axis], region[9 + axis] = margin, margin + filled
     return regions
 
 

@@ -53,7 +53,7 @@ class NvdecDecoder(Decoder):
 
         self._shared = np.zeros(1, loop.SESSION)
         self._session = self._shared[0]
-        self._session["stream"] = stream.handle
+        self._session["stream"], self._session["marker"] = stream.handle, stream.sleeping_marker
         self._sequence_callback: Any = _SequenceCallback(self._on_sequence)
         self._parser = self._create_parser(library.CODECS[codec])
 
@@ -106,15 +106,13 @@ class NvdecDecoder(Decoder):
         table["byte_count"][0] += len(self._headers)
         data = np.frombuffer(bytearray().join([self._headers, *packets]), np.uint8)
         self._headers = b""
-        # Their copies may be under way, so only our own stream may reuse them.
-        self._buffers += self._unclaimed.values()
         self._unclaimed = {}
         if self._sequence is not None:
             self._add_buffers()
-        error = loop.parse(self._parser, table, data, self._has_lengths)
+        error = loop.parse(self._parser, self._shared, table, data, self._has_lengths)
         if self._refusal:
             raise self._refusal
-        if error := self._session["error"] or error:
+        if error:
             raise NvdecError(f"NVDEC failed with the error {error}")
 
         count = int(self._session["picture_count"])

@@ -20,6 +20,7 @@ ROW_ALIGNMENT = 512  # the most that the driver pads a row to, in bytes
 SESSION = struct(
     decoder=np.uint64,
     stream=np.uint64,
+    marker=np.uint64,  # an event to wait on
     error=np.int64,
     surfaces_being_read=np.int64,  # a bit for each
     map_settings=(np.uint8, MAP_SETTINGS.itemsize),
@@ -39,12 +40,17 @@ _decode = _external("cuvidDecodePicture", int32(uint64, uint64))
 _map = _external("cuvidMapVideoFrame64", int32(uint64, int32, uint64, uint64, uint64))
 _unmap = _external("cuvidUnmapVideoFrame64", int32(uint64, uint64))
 _copy = _external("cuMemcpyDtoDAsync_v2", int32(uint64, uint64, uint64, uint64))
-_synchronize = _external("cuStreamSynchronize", int32(uint64))
+_record_event = _external("cuEventRecord", int32(uint64, uint64))
+_wait_for_event = _external("cuEventSynchronize", int32(uint64))
 
 
 @numba.njit(cache=True, nogil=True)
-def parse(parser: int, packets: Any, data: Any, has_length_prefixes: bool) -> int:
-    """Feed packets, whose contents lie end to end in `data`. Returns the first error, or 0."""
+def parse(parser: int, shared: Any, packets: Any, data: Any, has_length_prefixes: bool) -> int:
+    """Feed packets, whose contents lie end to end in `data`, and wait for the pictures' copies.
+
+    Returns the first error, or 0.
+    """
+    error = 0
     for index in range(len(packets)):
         content, data = data[: packets[index].byte_count], data[packets[index].byte_count :]
         if len(content):
@@ -53,8 +59,17 @@ def parse(parser: int, packets: Any, data: Any, has_length_prefixes: bool) -> in
             to_start_codes(content)
         error = _parse_packet(np.uint64(parser), packets[index:].ctypes.data)
         if error:
-            return error
-    return 0
+            break
+    _finish_copies(shared[0])
+    return shared[0].error or error
+
+
+@numba.njit(cache=True)
+def _finish_copies(session: Any) -> None:
+    if session.surfaces_being_read:
+        error = _record_event(session.marker, session.stream) or _wait_for_event(session.marker)
+        session.error = session.error or error
+        session.surfaces_being_read = 0
 
 
 @numba.njit(cache=True)
@@ -73,8 +88,7 @@ def _on_decode(session_pointer: Any, picture_pointer: Any) -> int:
     session, pictures = numba.carray(session_pointer, 1)[0], numba.carray(picture_pointer, 1)
     # The decoder is not ordered by our stream, and could overwrite what is yet to be copied.
     if session.surfaces_being_read >> pictures[0].surface & 1:
-        session.error = session.error or _synchronize(session.stream)
-        session.surfaces_being_read = 0
+        _finish_copies(session)
     session.error = session.error or _decode(session.decoder, pictures.ctypes.data)
     return int(not session.error)
 
