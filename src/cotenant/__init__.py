@@ -3,6 +3,7 @@
 The names in `__all__` are the whole public interface. Submodules may change in any release.
 """
 
+import contextlib
 import importlib
 from typing import TYPE_CHECKING
 
@@ -65,6 +66,10 @@ __all__ = [
     "load",
     "profile",
 ]
+
+# Python refuses this import once the main thread has ended, and Numba's makes it, through SciPy.
+with contextlib.suppress(RuntimeError):
+    importlib.import_module("concurrent.futures.thread")
 
 # Imported on first use, so that `import cotenant` needs only the standard library.
 _HOMES = {

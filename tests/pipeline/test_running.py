@@ -34,6 +34,7 @@ def test_a_thread_can_run_one_after_the_main_thread_has_ended(device, street, tm
         import sys, threading, cotenant
         def work(detector, video, device):
             threading.main_thread().join()
+            from concurrent.futures import ThreadPoolExecutor  # as SciPy does, for Numba
             pipeline = cotenant.Pipeline(detector, None, device=device, backend="onnxruntime")
             print(len(list(pipeline.run(video, frames=range(3)))))
         threading.Thread(target=work, args=sys.argv[1:]).start()
