@@ -66,7 +66,7 @@ def test_arrays_pass_between_frameworks_with_no_host_copy(convolution):
 
     expected = chain().cpu()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        actual = chain()
+        actual = chain().clone()
         torch.cuda.synchronize()
     names = {event.name for event in profiler.events()}
     assert any("DtoD" in name for name in names), names  # the profiler does see copies

@@ -30,11 +30,15 @@ def network():
     return nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 5)).eval()
 
 
-def test_input_arrives_by_pointer_on_the_models_stream():
+def test_input_arrives_by_pointer_on_a_stream_that_is_in_order():
+    import cupy
+
     model, x = cotenant.load(Probe(), device="cuda"), torch.ones(64, device="cuda")
     callers = torch.cuda.current_stream()
     model(x)  # the first call runs on a copy, to see whether the module writes to it
-    assert model(x)["output"].tolist() == [x.data_ptr(), residency_of(model).runner.stream.handle]
+    assert model(x)["output"].tolist() == [x.data_ptr(), callers.cuda_stream]
+    own_stream = residency_of(model).runner.stream.handle
+    assert model(cupy.asarray(x))["output"].tolist() == [x.data_ptr(), own_stream]
     assert torch.cuda.current_stream() == callers
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -67,6 +68,9 @@ class GrowingEngineRunner(Runner):
             return engine.run(inputs)
         outputs = engine.run({s.name: inputs[s.name].astype(s.dtype) for s in engine.inputs})
         return {spec.name: outputs[spec.name].astype(spec.dtype) for spec in self.outputs}
+
+    def repeat(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        return self.engine.repeat(values) if self.engine and not self._narrows_integers else None
 
     def capture(self, inputs: Tensors) -> tuple[Callable[[], None], Tensors]:
         if self._narrows_integers:
