@@ -63,7 +63,7 @@ def test_kept_boxes_are_clipped_to_their_pictures_or_dropped(seed, resize):
     kept[random.random(kept.shape) < 0.05] = random.choice([np.nan, np.inf, -np.inf])
     kept[..., nms.SCORE], kept[..., nms.CLASS_ID] = np.linspace(1, 0.1, 40), np.arange(40)
     kept[0, 25:] = kept[1] = 0
-    pictures, ranks, boxes, scores, class_ids = nms.place_in_pictures(
+    pictures, ranks, boxes, scores, class_ids, counts = nms.place_in_pictures(
         kept, regions[:, TRANSFORM].copy(), sizes
     )
 
@@ -75,3 +75,4 @@ def test_kept_boxes_are_clipped_to_their_pictures_or_dropped(seed, resize):
     np.testing.assert_allclose(boxes, expected[is_inside], atol=1e-3)
     np.testing.assert_array_equal(scores, kept[is_inside, nms.SCORE])
     np.testing.assert_array_equal(class_ids, ranks)
+    np.testing.assert_array_equal(counts, is_inside.sum(axis=1))

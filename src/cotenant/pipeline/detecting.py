@@ -99,11 +99,11 @@ class DetectStage(Stage):
         regions, kept, *landmarks = parts[0]
 
         transforms, sizes = regions[:, TRANSFORM].copy(), bounds[:, 2:].copy()
-        frames, ranks, *columns = nms.place_in_pictures(kept, transforms, sizes)
+        frames, ranks, *columns, counts = nms.place_in_pictures(kept, transforms, sizes)
         objects = Objects(*columns)
         if landmarks:
             objects.landmarks = to_picture_coordinates(landmarks[0][frames, ranks], regions[frames])
-        return objects, np.bincount(frames, minlength=len(pictures))
+        return objects, counts
 
     def _keep_best(self, outputs: Tensors, stream: Stream, size: Size, count: int) -> list[Array]:
         if stream.device not in self._is_wanted_on:

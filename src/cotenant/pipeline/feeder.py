@@ -1,12 +1,13 @@
 """The threads that decode sources into the inbox."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
 from cotenant.device.stream import CPU, Device
 from cotenant.errors import SourceError
@@ -20,7 +21,7 @@ from cotenant.video.source import Frame, Source
 log = logging.getLogger(__name__)
 
 _FRAMES_PER_TURN = 8
-_GPU_WORKERS = 16  # two for each NVDEC engine of the largest cards
+_GPU_WORKERS = 12  # enough for seven NVDEC engines; more only queue for the GIL
 
 
 class _Reader:
@@ -43,6 +44,14 @@ class _Reader:
                 self.error = error
         self.is_over = len(frames) < count
         return frames
+
+    def follow(self) -> Generator[Frame, None, None]:
+        """Every frame as it comes, for a thread that does nothing else."""
+        with self._stream:
+            try:
+                yield from self._frames
+            except SourceError as error:
+                self.error = error
 
     def close(self) -> None:
         with self._stream:
@@ -160,8 +169,8 @@ class Feeder:
     def _serve_live(self, reader: _Reader) -> None:
         name, step, expected = reader.source.name, reader.wanted.step, reader.wanted.start
         try:
-            while not (reader.is_over or name in self._unwanted):
-                for frame in reader.read(1):
+            with contextlib.closing(reader.follow()) as frames:
+                while name not in self._unwanted and (frame := next(frames, None)):
                     skipped, expected = (frame.index - expected) // step, frame.index + step
                     if dropped := skipped + self._inbox.offer(frame):
                         self.dropped[name] += dropped

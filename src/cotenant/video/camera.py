@@ -134,7 +134,7 @@ class Camera(Source):
         pictured_at, last_dts = time.monotonic(), None
         try:
             for packet in video.container.demux():
-                now = time.monotonic()
+                now = read_at = time.monotonic()
                 if self._interrupted.is_set() or self._next_index >= wanted.stop:
                     return
                 if self.is_live and now - pictured_at > _NO_PICTURE_SECONDS:
@@ -151,14 +151,14 @@ class Camera(Source):
                         self._next_index += self._next_index > first_index
                         continue
                     now -= backlog.seconds
-                with backlog.working():
-                    for frame in decoder.decode(packet):
-                        ticks = decoder.current.timestamp(frame) if has_stamps else None
-                        seconds = clock.seconds(ticks and ticks * tick_seconds, now)
-                        index, self._next_index = self._next_index, self._next_index + 1
-                        pictured_at, self.decoder = now, decoder.current.name
-                        if index in wanted:
-                            yield Frame(self, index, seconds, decoder.current.picture(frame), now)
+                for frame in decoder.decode(packet):
+                    ticks = decoder.current.timestamp(frame) if has_stamps else None
+                    seconds = clock.seconds(ticks and ticks * tick_seconds, now)
+                    index, self._next_index = self._next_index, self._next_index + 1
+                    pictured_at, self.decoder = now, decoder.current.name
+                    if index in wanted:
+                        yield Frame(self, index, seconds, decoder.current.picture(frame), now)
+                backlog.seconds += time.monotonic() - read_at
         except NvdecError as error:
             # After some frames it is a change of size, which a new decoder will take.
             self._tries_hardware = self._next_index > first_index + 1

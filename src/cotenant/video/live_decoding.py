@@ -1,8 +1,6 @@
 """Decodes one connection to a camera, without falling behind it."""
 
-import contextlib
 import logging
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -60,12 +58,6 @@ class Backlog:
         elif is_keyframe:
             self._is_skipping = False
         return not self._is_skipping
-
-    @contextlib.contextmanager
-    def working(self) -> Iterator[None]:
-        started_at = time.monotonic()
-        yield
-        self.seconds += time.monotonic() - started_at
 
 
 class LiveDecoder:

@@ -17,17 +17,23 @@ NO_SUPPRESSION = 2.0  # as an IoU threshold
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _THREADS = 512
+# `struct Live` and `struct Table` in nms.cu.
+_LIVE_BYTES = 32
+_TABLE = np.dtype([("values", np.uint64), ("steps", np.int32, 3), ("columns", np.int32)])
 
 
 @dataclass(frozen=True)
 class Candidates:
     """A batch of B pictures with N candidates each, in pixels of the model's input."""
 
-    boxes: Array  # [B, N, 4] as x1, y1, x2, y2
+    boxes: Array  # [B, N, 4] as x1, y1, x2, y2, unless `is_centred`
     scores: Array  # [B, N, classes] from 0 to 1, or [B, N, 1] if `class_ids` is given
     objectness: Array | None = None  # [B, N], which multiplies the scores
     class_ids: Array | None = None  # [B, N]
     landmarks: Array | None = None  # [B, N, points, 2]
+    is_centred: bool = False  # boxes are a centre and a size
+    # [N, 3], from `grid_cells`. Centres are then offsets, and sizes logarithms, in strides.
+    cells: Array | None = None
 
 
 def select(
@@ -40,56 +46,87 @@ def select(
     limit: int,
 ) -> Array:
     """Return [B, limit, 7]. A candidate takes its best class, and competes only within it."""
-    xp = stream.xp
-
-    def packed(array: Array | None, dtype: type) -> Array | None:
-        return None if array is None else xp.ascontiguousarray(array, dtype)
-
-    boxes = xp.ascontiguousarray(candidates.boxes, np.float32)
-    scores = candidates.scores.astype(np.float32, copy=False)  # the largest, so it is read in place
-    objectness = packed(candidates.objectness, np.float32)
-    class_ids = packed(candidates.class_ids, np.int32)
-    batch, count, columns = scores.shape
+    kept = stream.empty((len(candidates.scores), limit, 7), np.float32)
     thresholds = np.float32(max(score_threshold, 1e-9)), np.float32(iou_threshold)
-    kept = stream.empty((batch, limit, 7), np.float32)
-
     if isinstance(stream, CudaStream):
-        null = np.uint64(0)
-        arguments = (
-            *(boxes, scores, *(np.int32(step // 4) for step in scores.strides), np.int32(columns)),
-            *(null if each is None else each for each in (objectness, class_ids)),
-            *(is_wanted, np.int32(len(is_wanted)), np.int32(count), *thresholds, np.int32(limit)),
-            *(stream.empty((batch, count, 3), np.int32), kept),
-        )
-        kernel(stream.device, _SOURCE, "select_boxes")((batch,), (_THREADS,), arguments)
-        return kept
+        _select_on_gpu(stream, candidates, is_wanted, thresholds, kept)
+    else:
+        _select_on_cpu(candidates, is_wanted, thresholds, kept)
+    return kept
 
-    best_scores = scores.max(axis=2) if objectness is None else scores.max(axis=2) * objectness
+
+def _select_on_gpu(
+    stream: CudaStream, found: Candidates, is_wanted: Array, thresholds: Any, kept: Array
+) -> None:
+    """One launch for the usual heads, since each launch gives up the GIL."""
+    batch, count, _ = found.scores.shape
+    objectness = None if found.objectness is None else found.objectness[..., None]
+    arrays = [
+        each if each is None else each.astype(np.float32, copy=False)
+        for each in (found.boxes, found.scores, objectness)
+    ]
+    class_ids, null = found.class_ids, np.uint64(0)
+    arguments = (
+        *map(_as_table, arrays),
+        np.int32(found.is_centred),
+        null if found.cells is None else found.cells,
+        null if class_ids is None else stream.xp.ascontiguousarray(class_ids, np.int32),
+        *(is_wanted, np.int32(len(is_wanted)), np.int32(count), *thresholds),
+        *(np.int32(kept.shape[1]), stream.empty((batch, count, _LIVE_BYTES), np.uint8), kept),
+    )
+    kernel(stream.device, _SOURCE, "select_boxes")((batch,), (_THREADS,), arguments)
+
+
+def _as_table(array: Array | None) -> Any:
+    if array is None:
+        return np.zeros(1, _TABLE)
+    steps = [step // array.itemsize for step in array.strides]
+    return np.array([(array.data.ptr, steps, array.shape[2])], _TABLE)
+
+
+def _select_on_cpu(found: Candidates, is_wanted: Array, thresholds: Any, kept: Array) -> None:
+    scores = found.scores.astype(np.float32, copy=False)
+    best_scores = scores.max(axis=2)
+    if found.objectness is not None:
+        best_scores *= found.objectness.astype(np.float32)
     kept.fill(0)
-    for index in range(batch):
+    for index in range(len(kept)):
         rows = np.flatnonzero(best_scores[index] >= thresholds[0])
-        classes = (
-            scores[index, rows].argmax(axis=1) if class_ids is None else class_ids[index, rows]
-        )
+        classes = scores[index, rows].argmax(axis=1)
+        if found.class_ids is not None:
+            classes = found.class_ids[index, rows].astype(np.int32)
         wanted = np.isin(classes, np.flatnonzero(is_wanted))
         rows, classes = rows[wanted], classes[wanted]
-        table = np.column_stack([boxes[index, rows], best_scores[index, rows], classes, rows])
+        table = np.column_stack(
+            [_corners(found, index, rows), best_scores[index, rows], classes, rows]
+        )
         ranked = table[np.argsort(-table[:, SCORE], kind="stable")].astype(np.float32)
         _suppress(ranked, thresholds[1], kept[index])
-    return kept
+
+
+def _corners(found: Candidates, index: int, rows: Array) -> Array:
+    boxes = found.boxes[index, rows].astype(np.float32)
+    if not found.is_centred:
+        return boxes
+    centres, extents = boxes[:, :2], boxes[:, 2:]
+    if found.cells is not None:
+        places, strides = found.cells[rows, :2], found.cells[rows, 2:]
+        centres, extents = (centres + places) * strides, np.exp(extents) * strides
+    return np.hstack([centres - extents / 2, centres + extents / 2])
 
 
 @numba.njit(cache=True)  # so as to keep the GIL, which NumPy would give up at every step
 def place_in_pictures(kept: Any, transforms: Any, picture_sizes: Any) -> tuple[Any, ...]:
     """The picture, rank, box, score and class of each kept box that lies in its picture.
 
-    Each picture has an upright transform of 6 numbers from the model's input, a width and a height.
+    The last array counts them by picture. Each has an upright transform of 6 numbers from the
+    model's input, a width and a height.
     """
     batch, limit, _ = kept.shape
     most, count = batch * limit, 0
     pictures, ranks = np.empty(most, np.intp), np.empty(most, np.intp)
     boxes, scores = np.empty((most, 4), np.float32), np.empty(most, np.float32)
-    class_ids = np.empty(most, np.int32)
+    class_ids, counts = np.empty(most, np.int32), np.zeros(batch, np.int64)
     for picture in range(batch):
         for rank in range(limit):
             row, is_inside = kept[picture, rank], True
@@ -103,8 +140,9 @@ def place_in_pictures(kept: Any, transforms: Any, picture_sizes: Any) -> tuple[A
                 is_inside &= np.isfinite(high - low) and boxes[count, axis] < boxes[count, axis + 2]
             pictures[count], ranks[count] = picture, rank
             scores[count], class_ids[count] = row[SCORE], row[CLASS_ID]
+            counts[picture] += is_inside
             count += is_inside
-    return pictures[:count], ranks[:count], boxes[:count], scores[:count], class_ids[:count]
+    return pictures[:count], ranks[:count], boxes[:count], scores[:count], class_ids[:count], counts
 
 
 @numba.njit(cache=True, nogil=True)

@@ -38,7 +38,7 @@ class NvdecDecoder(Decoder):
         self._library = library.nvcuvid()
         self._look, self._stream, self._is_live = look, stream, is_live
         self._sample_bytes = _SAMPLE_BYTES[look.pixel_format]
-        self._headers, self._has_lengths = stream_headers(codec, video.codec_context.extradata)
+        self._headers, has_lengths = stream_headers(codec, video.codec_context.extradata)
         self._delay = 0 if is_live else _DISPLAY_DELAY
         self._packets: list[Any] = []
         self._hidden: set[int] = set()
@@ -47,15 +47,17 @@ class NvdecDecoder(Decoder):
         self._unclaimed: dict[int, Array] = {}  # by slot: filled by the last call, and not taken
         self._hardware: HardwareDecoder | None = None
         self._sequence: Any = None
-        self._surface_count = 0
+        self._surface_count = self._buffer_bytes = 0
         self._layout: Layout | None = None
         self._refusal: Exception | None = None
 
-        self._shared = np.zeros(1, loop.SESSION)
-        self._session = self._shared[0]
+        self._shared = np.zeros(loop.SESSION.itemsize, np.uint8)
+        self._session = self._shared.view(loop.SESSION)[0]
+        self._addresses, self._timestamps = self._session["buffers"], self._session["timestamps"]
+        self._session["has_length_prefixes"] = has_lengths
         self._session["stream"], self._session["marker"] = stream.handle, stream.sleeping_marker
         self._sequence_callback: Any = _SequenceCallback(self._on_sequence)
-        self._parser = self._create_parser(library.CODECS[codec])
+        self._session["parser"] = self._parser = self._create_parser(library.CODECS[codec])
 
     def decode(self, packet: Any) -> Sequence[Any]:
         if packet.size:
@@ -100,26 +102,24 @@ class NvdecDecoder(Decoder):
         """Time stamps and slots. Arrays would be kept alive by the caller's list between turns."""
         # Without being told that a picture has ended, the parser waits for the next to begin.
         flags = library.HAS_TIMESTAMP | library.END_OF_PICTURE * self._is_live
-        rows = [(flags, each.size, 0, each.pts or 0) for each in packets]
+        rows = [[flags, each.size, each.pts or 0] for each in packets]
+        rows += [[library.END_OF_STREAM, 0, 0]] * is_last
+        rows[0][1] += len(self._headers)
         self._held_count += len(packets)
-        table = np.array(rows + [(library.END_OF_STREAM, 0, 0, 0)] * is_last, library.PACKET)
-        table["byte_count"][0] += len(self._headers)
         data = np.frombuffer(bytearray().join([self._headers, *packets]), np.uint8)
         self._headers = b""
         self._unclaimed = {}
         if self._sequence is not None:
             self._add_buffers()
-        error = loop.parse(self._parser, self._shared, table, data, self._has_lengths)
+        error, count = loop.parse(self._shared, np.array(rows, np.int64), data)
         if self._refusal:
             raise self._refusal
         if error:
             raise NvdecError(f"NVDEC failed with the error {error}")
 
-        count = int(self._session["picture_count"])
-        frames = list(zip(self._session["timestamps"][:count].tolist(), range(count), strict=True))
+        frames = list(zip(self._timestamps[:count].tolist(), range(count), strict=True))
         self._unclaimed = dict(enumerate(self._buffers[:count]))
         del self._buffers[:count]
-        self._session["picture_count"] = self._session["buffer_count"] = 0
         # Damaged packets give no picture, but no more than this many can still be inside.
         self._held_count = min(self._held_count - count, self._surface_count or _PACKETS_PER_CALL)
         return frames
@@ -128,10 +128,8 @@ class NvdecDecoder(Decoder):
         """Room for every picture that could come out, since the callbacks cannot allocate."""
         missing = min(max(self._held_count, 1), loop.MAX_PICTURES) - len(self._buffers)
         # From one pool for all sources, which then grows with the frames in flight alone.
-        size = int(self._session["buffer_bytes"])
-        self._buffers += self._stream.device.unordered_buffers(missing, size)
-        self._session["buffers"][: len(self._buffers)] = [each.data.ptr for each in self._buffers]
-        self._session["buffer_count"] = len(self._buffers)
+        self._buffers += self._stream.device.unordered_buffers(missing, self._buffer_bytes)
+        self._addresses[: len(self._buffers) + 1] = [each.data.ptr for each in self._buffers] + [0]
 
     def _on_sequence(self, _session: int, address: int) -> int:
         """Called by the parser, which takes 0 for failure or else the number of surfaces."""
@@ -184,7 +182,7 @@ class NvdecDecoder(Decoder):
         self._session["decoder"] = self._hardware.handle
         widest_row = -(-width * self._sample_bytes // loop.ROW_ALIGNMENT) * loop.ROW_ALIGNMENT
         self._session["rows"] = rows = height * 3 // 2
-        self._session["buffer_bytes"] = widest_row * rows
+        self._session["buffer_bytes"] = self._buffer_bytes = widest_row * rows
         self._add_buffers()
 
     def _give_back_hardware(self) -> None:

@@ -10,7 +10,13 @@ import numba
 import numpy as np
 from numba import int32, types, uint64
 
-from cotenant.video.nvdec.library import MAP_SETTINGS, PICTURE_TO_DECODE, PICTURE_TO_SHOW, struct
+from cotenant.video.nvdec.library import (
+    MAP_SETTINGS,
+    PACKET,
+    PICTURE_TO_DECODE,
+    PICTURE_TO_SHOW,
+    struct,
+)
 
 MAX_PICTURES = 64  # from one call of `parse`
 NO_BUFFER = -1  # beside CUDA's error codes
@@ -18,19 +24,21 @@ ROW_ALIGNMENT = 512  # the most that the driver pads a row to, in bytes
 
 # What Python and the callbacks share. Addresses are held as integers.
 SESSION = struct(
+    parser=np.uint64,
     decoder=np.uint64,
     stream=np.uint64,
     marker=np.uint64,  # an event to wait on
     error=np.int64,
     surfaces_being_read=np.int64,  # a bit for each
+    has_length_prefixes=np.int64,
+    packet=(np.uint8, PACKET.itemsize),
     map_settings=(np.uint8, MAP_SETTINGS.itemsize),
     mapped=(np.uint64, 1),
     row_bytes=(np.uint32, 1),
     rows=np.uint32,
     buffer_bytes=np.uint64,
-    buffer_count=np.int64,
     picture_count=np.int64,  # the buffers that have been filled
-    buffers=(np.uint64, MAX_PICTURES),
+    buffers=(np.uint64, MAX_PICTURES + 1),  # ended by a zero
     timestamps=(np.int64, MAX_PICTURES),
 )
 
@@ -45,23 +53,26 @@ _wait_for_event = _external("cuEventSynchronize", int32(uint64))
 
 
 @numba.njit(cache=True, nogil=True)
-def parse(parser: int, shared: Any, packets: Any, data: Any, has_length_prefixes: bool) -> int:
-    """Feed packets, whose contents lie end to end in `data`, and wait for the pictures' copies.
+def parse(session_bytes: Any, packets: Any, data: Any) -> tuple[int, int]:
+    """Feed packets, wait for the pictures' copies, and return the first error and their number.
 
-    Returns the first error, or 0.
+    A packet is a row of flags, size and time stamp, and their contents lie end to end in `data`.
+    The arguments are plain arrays, since Numba is slow to take in records.
     """
-    error = 0
-    for index in range(len(packets)):
-        content, data = data[: packets[index].byte_count], data[packets[index].byte_count :]
-        if len(content):
-            packets[index].address = content.ctypes.data
-        if has_length_prefixes:
+    session = session_bytes.view(SESSION)[0]
+    packet, error = session.packet.view(PACKET), 0
+    session.picture_count = 0
+    for flags, size, timestamp in packets:
+        content, data = data[:size], data[size:]
+        if session.has_length_prefixes:
             to_start_codes(content)
-        error = _parse_packet(np.uint64(parser), packets[index:].ctypes.data)
+        packet[0].flags, packet[0].byte_count, packet[0].timestamp = flags, size, timestamp
+        packet[0].address = content.ctypes.data if size else np.uint64(0)
+        error = _parse_packet(session.parser, packet.ctypes.data)
         if error:
             break
-    _finish_copies(shared[0])
-    return shared[0].error or error
+    _finish_copies(session)
+    return session.error or error, session.picture_count
 
 
 @numba.njit(cache=True)
@@ -111,7 +122,7 @@ def _on_display(session_pointer: Any, picture_pointer: Any) -> int:
     if session.error:
         return 0
     slot, size = session.picture_count, np.uint64(row_bytes[0] * session.rows)
-    if slot < session.buffer_count and size <= session.buffer_bytes:
+    if session.buffers[slot] and size <= session.buffer_bytes:
         session.error = _copy(session.buffers[slot], mapped[0], size, session.stream)
         session.timestamps[slot] = picture.timestamp
         session.picture_count += 1

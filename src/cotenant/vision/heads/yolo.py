@@ -4,7 +4,7 @@ import math
 
 from cotenant.device.exchange import Tensors
 from cotenant.device.stream import Stream
-from cotenant.vision.heads.head import Head, Signature, corners, grid_cells, grid_shape
+from cotenant.vision.heads.head import Head, Signature, grid_cells, grid_shape
 from cotenant.vision.nms import Candidates
 from cotenant.vision.preprocessing import Preprocessing, Size
 
@@ -60,9 +60,7 @@ class YoloX(Head):
     def decode(self, outputs: Tensors, size: Size, stream: Stream) -> Candidates:
         (rows,) = outputs.values()
         cells = grid_cells(size, strides_for(size, rows.shape[1]), stream.device)
-        centres = (rows[..., :2] + cells[:, :2]) * cells[:, 2:]
-        extents = stream.xp.exp(rows[..., 2:4]) * cells[:, 2:]
-        return Candidates(corners(centres, extents, stream), rows[..., 5:], rows[..., 4])
+        return Candidates(rows[..., :4], rows[..., 5:], rows[..., 4], is_centred=True, cells=cells)
 
 
 class YoloV5(Head):
@@ -88,8 +86,7 @@ class YoloV5(Head):
 
     def decode(self, outputs: Tensors, size: Size, stream: Stream) -> Candidates:
         rows = outputs[self._output]
-        boxes = corners(rows[..., :2], rows[..., 2:4], stream)
-        return Candidates(boxes, rows[..., 5:], rows[..., 4])
+        return Candidates(rows[..., :4], rows[..., 5:], rows[..., 4], is_centred=True)
 
 
 class YoloV8(Head):
@@ -113,4 +110,4 @@ class YoloV8(Head):
     def decode(self, outputs: Tensors, size: Size, stream: Stream) -> Candidates:
         (columns,) = outputs.values()
         rows = columns.transpose(0, 2, 1)
-        return Candidates(corners(rows[..., :2], rows[..., 2:4], stream), rows[..., 4:])
+        return Candidates(rows[..., :4], rows[..., 4:], is_centred=True)
