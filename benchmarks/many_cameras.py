@@ -1,0 +1,91 @@
+"""Many live sources on one GPU: frames dropped, and the time from a packet to its result."""
+
+import argparse
+import contextlib
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from http_cameras import http_cameras
+from main_job import VIDEO, make_pipeline
+from paced import PacedSource, encode_without_b_frames
+
+import cotenant
+from cotenant.outputs.targets import Outputs
+from cotenant.pipeline.result import frame_of
+from cotenant.video.opening import name_sources
+from cotenant.video.source import Source
+
+Latencies = dict[tuple[str, int], float]  # by source and frame; NaN for a frame that was dropped
+
+
+def main(counts: list[int], seconds: int) -> None:
+    with make_pipeline(backend="tensorrt") as pipeline, tempfile.TemporaryDirectory() as folder:
+        clip = encode_without_b_frames(VIDEO, Path(folder, "camera.mp4"), 30 * seconds)
+        for count in counts:
+            for title, take in (("paced sources", from_paced), ("HTTP cameras", from_http)):
+                latencies = take(pipeline, clip, count, seconds)
+                print(f"{count} {title}: {describe(latencies)}", flush=True)
+
+
+def describe(latencies: Latencies) -> str:
+    seconds = np.array([*latencies.values()])
+    median, p95, worst = 1e3 * np.nanpercentile(seconds, [50, 95, 100])
+    return (
+        f"{np.isnan(seconds).sum()} of {len(seconds)} frames dropped; "
+        f"latency median {median:.1f}, p95 {p95:.1f}, max {worst:.1f} ms"
+    )
+
+
+def written(
+    pipeline: cotenant.Pipeline, sources: list[Source], folder: Path
+) -> Iterator[cotenant.FrameResult]:
+    with (
+        Outputs([str(folder / "out.jsonl")], sources, ()) as outputs,
+        contextlib.closing(pipeline.run(*sources)) as run,
+    ):
+        for result in run:
+            outputs.write(result)
+            yield result
+
+
+def from_paced(pipeline: cotenant.Pipeline, clip: Path, count: int, seconds: int) -> Latencies:
+    all_started = threading.Barrier(count, timeout=120)
+    delays = 0.5 + np.random.default_rng(0).random(count) / 30  # cameras are not in step
+    sources = name_sources([PacedSource(clip, all_started, each) for each in delays.tolist()])
+    latencies = {(each.name, index): np.nan for index in range(1, 30 * seconds) for each in sources}
+    for result in written(pipeline, sources, clip.parent):
+        if result.frame_index:
+            arrived_at = frame_of(result).arrived_at
+            latencies[result.source, result.frame_index] = time.monotonic() - arrived_at
+    return latencies
+
+
+def from_http(pipeline: cotenant.Pipeline, clip: Path, count: int, seconds: int) -> Latencies:
+    """From 4 s after all have given a result, since they fall behind while decoders start."""
+    with http_cameras(clip, count) as (urls, began_at):
+        unseen, done_at, counts_from = set(urls), {}, np.inf
+        for result in written(pipeline, name_sources(urls), clip.parent):
+            done_at[result.source, round(30 * result.time_seconds)] = now = time.monotonic()
+            if unseen:
+                unseen.discard(result.source)
+                counts_from = now + 4
+            elif now > counts_from + seconds + 1:
+                break
+    latencies = {}
+    for url, start in zip(urls, began_at, strict=True):
+        first = round(30 * (counts_from - start))
+        for index in range(first, first + 30 * seconds):
+            latencies[url, index] = done_at.get((url, index), np.nan) - (start + index / 30)
+    return latencies
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cameras", nargs="+", type=int, default=[64])
+    parser.add_argument("--seconds", type=int, default=10, choices=range(2, 18))
+    arguments = parser.parse_args()
+    main(arguments.cameras, arguments.seconds)
