@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -73,10 +74,12 @@ def probe_all(
     probe: Callable[[Source], SourceError | None] = probe,
 ) -> tuple[list[Source], list[SourceError]]:
     """The sources that can be read, and the errors of the rest. Raises if there are only errors."""
-    errors = []
-    for start in range(0, len(sources), _PROBED_AT_ONCE):
-        probes = [in_background(probe, each) for each in sources[start : start + _PROBED_AT_ONCE]]
-        errors += [each.result() for each in probes]
+    room, probes = threading.Semaphore(_PROBED_AT_ONCE), []
+    for source in sources:
+        room.acquire()
+        probes.append(in_background(probe, source))
+        probes[-1].add_done_callback(lambda _: room.release())
+    errors = [each.result() for each in probes]
     readable = [source for source, error in zip(sources, errors, strict=True) if not error]
     failures = [error for error in errors if error]
     if not readable:
