@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,16 +14,6 @@ def inner(function: Function) -> Function:
     """Compile a function that only compiled code calls. Leaving out the wrappers saves time."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", fastmath={"reassoc", "contract"}, **options)(function)
-
-
-@intrinsic
-def pointer_to(_typing_context: Any, address: Any) -> Any:
-    """An integer address as the pointer that `numba.carray` takes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return numba.types.voidptr(address), generate
 
 
 def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,12 +1,10 @@
 """The loop over frames that every tracker shares: predict, match, update, report."""
 
-import numba
-import numpy as np
-
 from cotenant.tracking import appearance, detections, life, motion, shake
-from cotenant.tracking.compiled import entry_point, inner, pointer_to
+from cotenant.tracking.compiled import entry_point, inner
 from cotenant.tracking.matching import match
-from cotenant.tracking.records import DEAD, SCENE, TRACK, TRACKED, UNMATCHED, Array, Record
+from cotenant.tracking.memory import arrays_at
+from cotenant.tracking.records import DEAD, TRACKED, UNMATCHED, Array, Record
 
 _MIN_SECONDS = 1e-3  # time must pass, or lost tracks would pile up
 
@@ -16,7 +14,6 @@ def track_frames(
     recipes: Array,
     stages: Array,
     whereabouts: Array,
-    tracker_of_frame: Array,
     first_frame: int,
     offsets: Array,
     boxes: Array,
@@ -35,7 +32,7 @@ def track_frames(
     """Return the frame at which it stopped: the end, or one whose tracker needs more room."""
     recipe = recipes[0]
     for step in range(first_frame, len(elapsed_seconds)):
-        scenes, tracks, galleries = _arrays_at(whereabouts[tracker_of_frame[step]])
+        scenes, tracks, galleries = arrays_at(whereabouts[step])
         scene = scenes[0]
         start, stop = offsets[step], offsets[step + 1]
         frame = detections.read(start, stop, boxes, scores, class_ids, embeddings, recipe)
@@ -70,21 +67,6 @@ def track_frames(
                 out += 1
         out_offsets[step + 1] = out
     return len(elapsed_seconds)
-
-
-def whereabouts_of(scenes: Array, tracks: Array, galleries: Array) -> tuple[int, ...]:
-    """A tracker's arrays as a row of integers, since compiled code takes no list of arrays."""
-    return scenes.ctypes.data, tracks.ctypes.data, galleries.ctypes.data, *galleries.shape
-
-
-@inner
-def _arrays_at(whereabouts: Array) -> tuple[Array, Array, Array]:
-    scenes, tracks, galleries, slots, looks, length = whereabouts
-    return (
-        numba.carray(pointer_to(scenes), 1, SCENE),
-        numba.carray(pointer_to(tracks), slots, TRACK),
-        numba.carray(pointer_to(galleries), (slots, looks, length), np.float32),
-    )
 
 
 @inner

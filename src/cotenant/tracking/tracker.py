@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from cotenant.errors import InputError, UsageError, check_choice
 from cotenant.tracking import checks
-from cotenant.tracking.frames import track_frames, whereabouts_of
+from cotenant.tracking.frames import track_frames
+from cotenant.tracking.memory import Memory
 from cotenant.tracking.recipes import RECIPES, as_records
-from cotenant.tracking.records import DEAD, SCENE, TRACK, Array
+from cotenant.tracking.records import SCENE, TRACK, Array
 
 TRACKERS: tuple[str, ...] = tuple(RECIPES)
 
@@ -51,15 +52,15 @@ class Tracker:
         self._recipe = recipe = RECIPES[name]
         self._settings = as_records(recipe), as_records(*recipe.stages)
         self._frame_seconds = 1 / float(frame_rate)
-        self._scene = np.zeros(1, SCENE)
-        self._scene["next_id"] = first_id
-        self._tracks = np.zeros(0, TRACK)
-        self._galleries = np.zeros((0, recipe.gallery_size, 0), np.float32)
+        scenes = np.zeros(1, SCENE)
+        scenes["next_id"] = first_id
+        galleries = np.zeros((0, recipe.gallery_size, 0), np.float32)
+        self._memory = Memory(scenes, np.zeros(0, TRACK), galleries)
 
     @property
     def next_id(self) -> int:
         """The id that the next confirmed track will get."""
-        return int(self._scene["next_id"][0])
+        return int(self._memory.scenes["next_id"][0])
 
     @property
     def min_score(self) -> float:
@@ -107,22 +108,18 @@ class Tracker:
             [self], offsets, boxes, scores, class_ids, embeddings, elapsed, camera_motion
         )[0]
 
-    def _grow(self) -> None:
-        room = np.zeros(max(16, len(self._tracks) // 2), TRACK)
-        room["state"] = DEAD
-        self._tracks = np.concatenate([self._tracks, room])
-        self._galleries = np.pad(self._galleries, ((0, len(room)), (0, 0), (0, 0)))
-
     def _fit_galleries(self, length: int) -> None:
-        slots, looks, known_length = self._galleries.shape
-        if length in (0, known_length):
+        memory = self._memory
+        slots, looks, known_length = memory.galleries.shape
+        if length == known_length:
             return
         if known_length:
             raise InputError(
                 f"The embeddings have {length} values each, but earlier ones had {known_length}. "
                 "Use one embedder for the whole video."
             )
-        self._galleries = np.zeros((slots, looks, length), np.float32)
+        galleries = np.zeros((slots, looks, length), np.float32)
+        self._memory = Memory(memory.scenes, memory.tracks, galleries)
 
 
 def update_many(
@@ -146,10 +143,9 @@ def update_many(
     count, frame_count = len(scores), len(trackers)
     if embeddings is None or not embeddings.size or not trackers[0].uses_embeddings:
         embeddings = np.empty((count, 0), np.float32)
-    distinct: dict[Tracker, int] = {}
-    tracker_of_frame = np.array([distinct.setdefault(each, len(distinct)) for each in trackers])
-    for tracker in distinct:
-        tracker._fit_galleries(embeddings.shape[1])
+    else:
+        for tracker in set(trackers):
+            tracker._fit_galleries(embeddings.shape[1])
     if camera_motions is None:
         camera_motions = _STILL_CAMERA
     frames = offsets, boxes, scores, class_ids, embeddings, elapsed_seconds, camera_motions
@@ -163,10 +159,10 @@ def update_many(
     )
     done = 0
     while True:
-        states = [(each._scene, each._tracks, each._galleries) for each in distinct]
-        owners = np.array([whereabouts_of(*state) for state in states], np.int64), tracker_of_frame
-        done = track_frames(*trackers[0]._settings, *owners, done, *frames, out_offsets, *out)
+        memories = [each._memory for each in trackers]  # kept alive through the call
+        whereabouts = np.array([each.whereabouts for each in memories])
+        done = track_frames(*trackers[0]._settings, whereabouts, done, *frames, out_offsets, *out)
         if done == frame_count:
             total = int(out_offsets[-1])
             return Tracks(*[column[:total] for column in out]), out_offsets
-        trackers[done]._grow()
+        trackers[done]._memory = memories[done].with_more_slots()
