@@ -14,7 +14,7 @@ class Memory:
     """Its arrays are never replaced, so `whereabouts` holds for as long as it lives."""
 
     def __init__(self, scenes: Array, tracks: Array, galleries: Array) -> None:
-        arrays = [np.require(each, requirements="CW") for each in (scenes, tracks, galleries)]
+        arrays = [np.require(each, requirements=("C", "W")) for each in (scenes, tracks, galleries)]
         self.scenes, self.tracks, self.galleries = arrays
         addresses = [each.ctypes.data for each in arrays]
         self.whereabouts = np.array([*addresses, *galleries.shape], np.int64)
