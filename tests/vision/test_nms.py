@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -76,3 +78,16 @@ def test_kept_boxes_are_clipped_to_their_pictures_or_dropped(seed, resize):
     np.testing.assert_array_equal(scores, kept[is_inside, nms.SCORE])
     np.testing.assert_array_equal(class_ids, ranks)
     np.testing.assert_array_equal(counts, is_inside.sum(axis=1))
+
+
+def test_placed_boxes_hold_no_memory_for_the_rows_that_were_unused():
+    kept, sizes = np.zeros((8, 10_000, 7), np.float32), np.full((8, 2), 9, np.float32)
+    kept[:, 0] = 1, 1, 5, 5, 0.9, 0, 0
+    transforms = np.tile(np.float32([1, 0, 0, 0, 1, 0]), (8, 1))
+    nms.place_in_pictures(kept, transforms, sizes)  # compiles it
+    tracemalloc.start()
+    placed = nms.place_in_pictures(kept, transforms, sizes)
+    held_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(placed[0]) == 8
+    assert held_bytes < 100_000

@@ -123,7 +123,7 @@ def place_in_pictures(kept: Any, transforms: Any, picture_sizes: Any) -> tuple[A
     model's input, a width and a height.
     """
     batch, limit, _ = kept.shape
-    most, count = batch * limit, 0
+    most, count = np.count_nonzero(kept[:, :, SCORE]), 0  # results keep these arrays alive
     pictures, ranks = np.empty(most, np.intp), np.empty(most, np.intp)
     boxes, scores = np.empty((most, 4), np.float32), np.empty(most, np.float32)
     class_ids, counts = np.empty(most, np.int32), np.zeros(batch, np.int64)
