@@ -4,7 +4,7 @@ import math
 
 from cotenant.device.exchange import Tensors
 from cotenant.device.stream import Array, Stream
-from cotenant.vision.heads.head import Head, Signature, corners, grid_cells, grid_shape
+from cotenant.vision.heads.head import Head, Signature, grid_cells, grid_shape
 from cotenant.vision.nms import Candidates
 from cotenant.vision.preprocessing import Preprocessing, Size
 
@@ -106,7 +106,9 @@ class YuNet(Head):
         # The two scores are multiplied, so it does not matter which is which.
         one, other = (_joined(outputs, levels.names[_SCORE][at::2], stream) for at in (0, 1))
         return Candidates(
-            corners(raw[..., :2] + cells[:, :2], xp.exp(raw[..., 2:]), stream) * cells[:, 2:],
+            raw,
             xp.sqrt(xp.clip(one * other, 0, 1)),
             landmarks=_landmarks(outputs, levels, cells, stream),
+            is_centred=True,
+            cells=cells,
         )
