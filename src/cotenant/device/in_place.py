@@ -12,9 +12,10 @@ from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.exchange import ALIGNMENT_BYTES, Tensors
 from cotenant.device.gpu import Gpu
 from cotenant.device.libraries import Library, library_of
+from cotenant.tensors import Shape
 
 Addresses = dict[str, int]
-Layouts = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
+Layouts = dict[str, tuple[Shape, np.dtype[Any]]]
 
 
 def layouts_of(arrays: Tensors) -> Layouts:

@@ -30,28 +30,20 @@ class _Reader:
         # Urgent, or the decoder's small kernels would queue behind the models' and leave it idle.
         self._stream = device.stream(urgent=True)
         self.wanted = wanted[len(range(wanted.start, source.start.frame_index, wanted.step)) :]
-        self._frames = source.read(self._stream, self.wanted)
+        self._frames = self._until_error()
         self.is_over = False
         self.error: SourceError | None = None
 
     def read(self, count: int) -> list[Frame]:
-        """The frames before an error are kept."""
-        frames: list[Frame] = []
         with self._stream:
-            try:
-                frames.extend(itertools.islice(self._frames, count))
-            except SourceError as error:
-                self.error = error
+            frames = list(itertools.islice(self._frames, count))
         self.is_over = len(frames) < count
         return frames
 
     def follow(self) -> Generator[Frame, None, None]:
         """Every frame as it comes, for a thread that does nothing else."""
         with self._stream:
-            try:
-                yield from self._frames
-            except SourceError as error:
-                self.error = error
+            yield from self._frames
 
     def close(self) -> None:
         with self._stream:
@@ -59,6 +51,12 @@ class _Reader:
             self._stream.synchronize()
         # Any memory goes to the next source, since freeing it would stall all the others.
         self._stream.device.recycle(self._stream)
+
+    def _until_error(self) -> Generator[Frame, None, None]:
+        try:
+            yield from self.source.read(self._stream, self.wanted)
+        except SourceError as error:
+            self.error = error
 
 
 class Feeder:
