@@ -35,7 +35,7 @@ def test_frames_keep_their_order_time_and_colour(
 
 @pytest.mark.gpu
 def test_nvdec_and_software_agree_on_a_real_video(data):
-    path, wanted = data / "video/MOT17-09.mp4", range(3, 60, 20)
+    path, wanted = data / "video/MOT17-09.mp4", range(3, 140, 45)  # twice round the buffer slots
     (source, hardware), (_, software) = (decode(path, d, wanted=wanted) for d in ("cuda", "cpu"))
     assert source.decoder == "NVDEC"
     assert [frame[:2] for frame in hardware] == [frame[:2] for frame in software]

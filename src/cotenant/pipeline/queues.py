@@ -58,8 +58,9 @@ class Inbox:
         self._from_files: collections.deque[Frame] = collections.deque()
         self._live: dict[Source, collections.deque[Frame]] = {}  # longest waiting first
         self._live_count = 0
-        lock = threading.Lock()
-        self._has_frames, self._has_room = threading.Condition(lock), threading.Condition(lock)
+        self._lock = threading.Lock()
+        self._has_frames = threading.Condition(self._lock)
+        self._has_room = threading.Condition(self._lock)
         self._due_at = 0.0  # when the frames that are waiting must go, in a full batch or not
         self._is_finished = False
 
@@ -68,18 +69,18 @@ class Inbox:
 
     def wait_for_room(self) -> None:
         limit = 2 * self._frames_per_batch
-        with self._has_room:
+        with self._lock:
             self._has_room.wait_for(lambda: len(self._from_files) < limit or self._is_finished)
 
     def put(self, frames: list[Frame]) -> None:
-        with self._has_frames:
+        with self._lock:
             if frames and not self._is_finished:
                 self._expect(len(frames), time.monotonic() + _FILE_WAIT_SECONDS)
                 self._from_files.extend(frames)
 
     def offer(self, frame: Frame) -> int:
         """Add a live frame, and return how many of its source's older ones made way for it."""
-        with self._has_frames:
+        with self._lock:
             if self._is_finished:
                 return 0
             self._expect(1, time.monotonic() + self._latency_budget_seconds)
@@ -93,7 +94,7 @@ class Inbox:
 
     def get(self) -> Batch | None:
         """None once there will be no more."""
-        with self._has_frames:
+        with self._lock:
             while len(self) < self._frames_per_batch and not self._is_finished:
                 wait_seconds = self._due_at - time.monotonic() if len(self) else None
                 if wait_seconds is not None and wait_seconds <= 0:
@@ -107,7 +108,7 @@ class Inbox:
         return iter(self.get, None)
 
     def finish(self, *, discard: bool = False) -> None:
-        with self._has_frames:
+        with self._lock:
             self._is_finished = True
             if discard:
                 self._from_files.clear()
@@ -118,10 +119,11 @@ class Inbox:
 
     def _expect(self, count: int, due_at: float) -> None:
         """Wake the reader only if these frames change when it must act."""
-        is_sooner = not len(self) or due_at < self._due_at
+        waiting_count = len(self)
+        is_sooner = not waiting_count or due_at < self._due_at
         if is_sooner:
             self._due_at = due_at
-        if is_sooner or len(self) + count >= self._frames_per_batch:
+        if is_sooner or waiting_count + count >= self._frames_per_batch:
             self._has_frames.notify()
 
     def _take(self) -> list[Frame]:

@@ -1,5 +1,7 @@
 """One hardware decoding session."""
 
+import array
+import collections
 import ctypes
 import threading
 from collections.abc import Sequence
@@ -19,6 +21,7 @@ from cotenant.vision.picture import Layout, Picture, Plane
 
 _SAMPLE_BYTES = {"yuv420p": 1, "yuvj420p": 1, "yuv420p10le": 2}
 _PACKETS_PER_CALL = 8
+_SPARE_LIVE_BUFFERS = 3  # taking several at once costs little more than taking one
 _DISPLAY_DELAY = 3  # pictures that the hardware may work ahead on, for a file
 _SequenceCallback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 _compile_lock = threading.Lock()
@@ -43,8 +46,9 @@ class NvdecDecoder(Decoder):
         self._packets: list[Any] = []
         self._hidden: set[int] = set()
         self._held_count = 0  # pictures that have gone in and not come out
-        self._buffers: list[Array] = []
-        self._unclaimed: dict[int, Array] = {}  # by slot: filled by the last call, and not taken
+        self._picture_count = 0  # that have come out
+        self._buffers: collections.deque[Array] = collections.deque()  # for the next pictures
+        self._unclaimed: dict[int, Array] = {}  # by number: filled by the last call, and not taken
         self._hardware: HardwareDecoder | None = None
         self._sequence: Any = None
         self._surface_count = self._buffer_bytes = 0
@@ -53,22 +57,28 @@ class NvdecDecoder(Decoder):
 
         self._shared = np.zeros(loop.SESSION.itemsize, np.uint8)
         self._session = self._shared.view(loop.SESSION)[0]
-        self._addresses, self._timestamps = self._session["buffers"], self._session["timestamps"]
+        self._addresses = self._session["buffers"].data
+        self._timestamps = self._session["timestamps"].data
         self._session["has_length_prefixes"] = has_lengths
         self._session["stream"], self._session["marker"] = stream.handle, stream.sleeping_marker
         self._sequence_callback: Any = _SequenceCallback(self._on_sequence)
         self._session["parser"] = self._parser = self._create_parser(library.CODECS[codec])
 
     def decode(self, packet: Any) -> Sequence[Any]:
+        """A frame is a time stamp and a number, since the caller's list would keep arrays alive."""
         if packet.size:
             if packet.is_discard:  # cut by an edit list: needed to decode others, but not shown
                 self._hidden.add(packet.pts)
             self._packets.append(packet)
             if len(self._packets) < _PACKETS_PER_CALL and not self._is_live:
                 return ()
-        frames = self._parse(self._packets, is_last=not packet.size)
-        self._packets.clear()
-        return [frame for frame in frames if frame[0] not in self._hidden]
+        self._unclaimed.clear()
+        frames = []
+        for number in self._parse(is_last=not packet.size):
+            self._unclaimed[number] = self._buffers.popleft()
+            if (timestamp := self._timestamps[number % loop.SLOTS]) not in self._hidden:
+                frames.append((timestamp, number))
+        return frames
 
     def timestamp(self, frame: Any) -> int | None:
         return frame[0]
@@ -80,7 +90,8 @@ class NvdecDecoder(Decoder):
     def close(self) -> None:
         self._library.cuvidDestroyVideoParser(ctypes.c_void_p(self._parser))
         self._give_back_hardware()
-        self._buffers, self._unclaimed, self._sequence_callback = [], {}, None
+        self._buffers.clear()
+        self._unclaimed, self._sequence_callback = {}, None
 
     def _create_parser(self, codec: int) -> int:
         with _compile_lock:
@@ -98,38 +109,45 @@ class NvdecDecoder(Decoder):
         )
         return library.create(self._library.cuvidCreateVideoParser, settings)
 
-    def _parse(self, packets: list[Any], *, is_last: bool) -> list[tuple[int, int]]:
-        """Time stamps and slots. Arrays would be kept alive by the caller's list between turns."""
+    def _parse(self, *, is_last: bool) -> range:
+        """The numbers of the pictures that the waiting packets complete.
+
+        A camera comes here for every packet, with cold caches, so NumPy and CuPy are kept out.
+        """
         # Without being told that a picture has ended, the parser waits for the next to begin.
         flags = library.HAS_TIMESTAMP | library.END_OF_PICTURE * self._is_live
-        rows = [[flags, each.size, each.pts or 0] for each in packets]
-        rows += [[library.END_OF_STREAM, 0, 0]] * is_last
-        rows[0][1] += len(self._headers)
-        self._held_count += len(packets)
-        data = np.frombuffer(bytearray().join([self._headers, *packets]), np.uint8)
-        self._headers = b""
-        self._unclaimed = {}
-        if self._sequence is not None:
+        packets = array.array("q")
+        for each in self._packets:
+            packets.fromlist([flags, each.size, each.pts or 0])
+        if is_last:
+            packets.fromlist([library.END_OF_STREAM, 0, 0])
+        packets[1] += len(self._headers)
+        contents = bytearray().join([self._headers, *self._packets])
+        self._held_count += len(self._packets)
+        self._headers, self._packets = b"", []
+        if self._sequence is not None and len(self._buffers) < max(self._held_count, 1):
             self._add_buffers()
-        error, count = loop.parse(self._shared, np.array(rows, np.int64), data)
+        error, count = loop.parse(self._shared, packets, contents)
         if self._refusal:
             raise self._refusal
         if error:
             raise NvdecError(f"NVDEC failed with the error {error}")
 
-        frames = list(zip(self._timestamps[:count].tolist(), range(count), strict=True))
-        self._unclaimed = dict(enumerate(self._buffers[:count]))
-        del self._buffers[:count]
+        numbers, self._picture_count = range(self._picture_count, count), count
         # Damaged packets give no picture, but no more than this many can still be inside.
-        self._held_count = min(self._held_count - count, self._surface_count or _PACKETS_PER_CALL)
-        return frames
+        most_held = self._surface_count or _PACKETS_PER_CALL
+        self._held_count = min(self._held_count - len(numbers), most_held)
+        return numbers
 
     def _add_buffers(self) -> None:
         """Room for every picture that could come out, since the callbacks cannot allocate."""
-        missing = min(max(self._held_count, 1), loop.MAX_PICTURES) - len(self._buffers)
+        wanted = min(max(self._held_count, 1) + _SPARE_LIVE_BUFFERS * self._is_live, loop.SLOTS)
         # From one pool for all sources, which then grows with the frames in flight alone.
-        self._buffers += self._stream.device.unordered_buffers(missing, self._buffer_bytes)
-        self._addresses[: len(self._buffers) + 1] = [each.data.ptr for each in self._buffers] + [0]
+        device, missing = self._stream.device, wanted - len(self._buffers)
+        for buffer in device.unordered_buffers(missing, self._buffer_bytes):
+            slot = (self._picture_count + len(self._buffers)) % loop.SLOTS
+            self._addresses[slot] = buffer.data.ptr
+            self._buffers.append(buffer)
 
     def _on_sequence(self, _session: int, address: int) -> int:
         """Called by the parser, which takes 0 for failure or else the number of surfaces."""

@@ -18,7 +18,7 @@ from cotenant.video.nvdec.library import (
     struct,
 )
 
-MAX_PICTURES = 64  # from one call of `parse`
+SLOTS = 64  # picture n, counted from the start, has the buffer and time stamp at n % SLOTS
 NO_BUFFER = -1  # beside CUDA's error codes
 ROW_ALIGNMENT = 512  # the most that the driver pads a row to, in bytes
 
@@ -37,9 +37,9 @@ SESSION = struct(
     row_bytes=(np.uint32, 1),
     rows=np.uint32,
     buffer_bytes=np.uint64,
-    picture_count=np.int64,  # the buffers that have been filled
-    buffers=(np.uint64, MAX_PICTURES + 1),  # ended by a zero
-    timestamps=(np.int64, MAX_PICTURES),
+    picture_count=np.int64,
+    buffers=(np.uint64, SLOTS),  # zero once filled
+    timestamps=(np.int64, SLOTS),
 )
 
 _external = types.ExternalFunction
@@ -53,16 +53,15 @@ _wait_for_event = _external("cuEventSynchronize", int32(uint64))
 
 
 @numba.njit(cache=True, nogil=True)
-def parse(session_bytes: Any, packets: Any, data: Any) -> tuple[int, int]:
-    """Feed packets, wait for the pictures' copies, and return the first error and their number.
+def parse(session_bytes: Any, packets: Any, contents: bytearray) -> tuple[int, int]:
+    """Feed packets, wait for the copies, and return the first error and the pictures so far.
 
-    A packet is a row of flags, size and time stamp, and their contents lie end to end in `data`.
-    The arguments are plain arrays, since Numba is slow to take in records.
+    A packet is three int64: flags, size and time stamp. Their contents lie end to end.
+    The arguments are plain buffers, which are the quickest to make and for Numba to take in.
     """
-    session = session_bytes.view(SESSION)[0]
+    session, data = session_bytes.view(SESSION)[0], np.frombuffer(contents, np.uint8)
     packet, error = session.packet.view(PACKET), 0
-    session.picture_count = 0
-    for flags, size, timestamp in packets:
+    for flags, size, timestamp in np.frombuffer(packets, np.int64).reshape(-1, 3):
         content, data = data[:size], data[size:]
         if session.has_length_prefixes:
             to_start_codes(content)
@@ -121,10 +120,10 @@ def _on_display(session_pointer: Any, picture_pointer: Any) -> int:
     )
     if session.error:
         return 0
-    slot, size = session.picture_count, np.uint64(row_bytes[0] * session.rows)
+    slot, size = session.picture_count % SLOTS, np.uint64(row_bytes[0] * session.rows)
     if session.buffers[slot] and size <= session.buffer_bytes:
         session.error = _copy(session.buffers[slot], mapped[0], size, session.stream)
-        session.timestamps[slot] = picture.timestamp
+        session.buffers[slot], session.timestamps[slot] = 0, picture.timestamp
         session.picture_count += 1
         session.surfaces_being_read |= 1 << picture.surface
     else:
