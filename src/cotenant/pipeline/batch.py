@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -91,7 +92,7 @@ class Batch:
         np.cumsum(counts, out=self.offsets[1:])
 
     def frame_of_each_object(self) -> NDArray[np.intp]:
-        return np.repeat(np.arange(len(self.frames)), np.diff(self.offsets))
+        return _frame_of_each_row(self.offsets)
 
     def by_source(self) -> Iterator[tuple[Source, int, int]]:
         """Each run of frames from one source, as its first position and the one after its last."""
@@ -100,6 +101,14 @@ class Batch:
             stop = start + len(list(frames))
             yield source, start, stop
             start = stop
+
+
+@numba.njit(cache=True)  # so as to keep the GIL, which NumPy would give up at every step
+def _frame_of_each_row(offsets: Any) -> Any:
+    frames = np.empty(offsets[-1], np.intp)
+    for frame in range(len(offsets) - 1):
+        frames[offsets[frame] : offsets[frame + 1]] = frame
+    return frames
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Describes each object's appearance, for the tracker."""
 
 import logging
+from typing import Any
 
+import numba
 import numpy as np
 
 from cotenant.models.options import LoadOptions
@@ -24,6 +26,7 @@ class EmbedStage(Stage):
         self.models = (model,)
         self._crops = CropModel(model, choice, _USUAL_SIZE, has_faces=has_faces)
         self._score_threshold = choice.score_threshold
+        self._no_vectors = np.empty((0, self._crops.length), np.float32)
         log.info("Embedder %s.", self._crops)
 
     def prepare(self, plan: Plan) -> None:
@@ -31,7 +34,15 @@ class EmbedStage(Stage):
 
     def process(self, batch: Batch) -> None:
         objects = batch.objects
-        objects.embeddings = np.zeros((len(objects.scores), self._crops.length), np.float32)
         rows = np.flatnonzero(objects.scores >= self._score_threshold)
-        if len(rows):
-            objects.embeddings[rows] = self._crops.vectors(batch, rows)
+        vectors = self._crops.vectors(batch, rows) if len(rows) else self._no_vectors
+        objects.embeddings = _spread(np.asarray(vectors, np.float32), rows, len(objects.scores))
+
+
+@numba.njit(cache=True)  # so as to keep the GIL, which NumPy would give up at both steps
+def _spread(vectors: Any, rows: Any, row_count: int) -> Any:
+    spread = np.zeros((row_count, vectors.shape[1]), np.float32)
+    for index, row in enumerate(rows):
+        for column, value in enumerate(vectors[index]):
+            spread[row, column] = value
+    return spread
