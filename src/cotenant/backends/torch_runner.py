@@ -15,7 +15,6 @@ from cotenant.backends.framework import failure
 from cotenant.backends.runner import Runner
 from cotenant.backends.torch_module import NUMPY_TYPES, Calling
 from cotenant.device.cuda_stream import CaptureError, CudaStream
-from cotenant.device.driver import LEGACY_STREAM
 from cotenant.device.exchange import ALIGNMENT_BYTES, Tensors
 from cotenant.device.in_place import Layouts, addresses_of, layouts_of
 from cotenant.device.libraries import library
@@ -95,7 +94,7 @@ class CudaTorchRunner(TorchRunner):
         self._stream_key = ours.stream_id, ours.device_index, ours.device_type
         self._lent: Tensors = {}
         self._layouts: Layouts = {}  # of the last inputs
-        stream.wait_for(_callers_stream(self._index))  # which copied the weights
+        stream.wait_for(library("torch").current_stream(stream.device))  # which copied the weights
 
     def run(self, inputs: Tensors) -> Tensors:
         self._lent = self._views(self._on_our_stream(self._enqueue, inputs))
@@ -182,10 +181,6 @@ def _unshared(tensor: Any) -> Any:
         and "torch._inductor.cudagraph_trees" not in sys.modules  # it reuses outputs unseen
     )
     return tensor if is_own else tensor.clone()
-
-
-def _callers_stream(index: int) -> int:
-    return torch.cuda.current_stream(index).cuda_stream or LEGACY_STREAM
 
 
 @functools.lru_cache(maxsize=64)
