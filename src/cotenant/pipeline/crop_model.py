@@ -55,6 +55,7 @@ class CropModel:
 
     def prepare(self, plan: Plan) -> None:
         self._model.prepare(plan, self._size, crop_batches(plan))
+        Batch([]).frame_of_each_object()  # compiles it
 
     def vectors(self, batch: Batch, rows: NDArray[Any]) -> NDArray[Any]:
         """[rows, length], for at least one row of the batch's objects."""

@@ -31,6 +31,7 @@ class EmbedStage(Stage):
 
     def prepare(self, plan: Plan) -> None:
         self._crops.prepare(plan)
+        self.process(Batch([]))  # compiles `_spread`
 
     def process(self, batch: Batch) -> None:
         objects = batch.objects

@@ -41,6 +41,7 @@ class FunctionStage(Stage):
 
     def prepare(self, plan: Plan) -> None:
         self._device = plan.device
+        Batch([]).frame_of_each_object()  # compiles it
         if self._choice.library == "cupy" and not isinstance(plan.device, Gpu):
             raise DeviceError(
                 f"{self.name} asks for CuPy arrays, but the pipeline runs on the CPU. "
