@@ -12,6 +12,7 @@ import orjson
 
 from cotenant.data.frame import Frame
 from cotenant.data.objects import NO_ROW, Column, Objects, as_list
+from cotenant.jit import compiled
 
 if TYPE_CHECKING:
     from cotenant.data.event import Event
@@ -33,10 +34,11 @@ def object_records(objects: Objects, rows: slice) -> list[Record]:
     for record, parent in zip(records, objects["parent"][rows].tolist(), strict=True):
         if parent != NO_ROW:
             record["parent"] = parent - int(objects["frame"].searchsorted(objects["frame"][parent]))
-    if (landmarks := objects.get("landmarks")) is not None:
-        are_there: Any = np.isfinite(landmarks[rows]).any(axis=(1, 2))
-        points = zip(_rounded(landmarks[rows], 2), are_there, strict=True)
-        _add(records, "landmarks", [each if is_there else None for each, is_there in points])
+    for name in ("landmarks", "keypoints", "corners"):
+        if (points := objects.get(name)) is not None:
+            _add(records, name, _points_of_each(points[rows]))
+    if (polygons := objects.get("polygons")) is not None:
+        _add(records, "polygons", polygons[rows].tolist())
     if (global_ids := objects.get("global_id")) is not None:
         _add(records, "global_id", [None if n == NO_ROW else n for n in global_ids[rows].tolist()])
     if (positions := objects.get("position")) is not None:
@@ -90,6 +92,25 @@ def _add(records: list[Record], key: str, values: list[Any]) -> None:
     for record, value in zip(records, values, strict=True):
         if value is not None:
             record[key] = value
+
+
+def _points_of_each(column: Column) -> list[Column | None]:
+    """They stay arrays, which orjson writes with no Python for each point."""
+    rounded, counts = _round_points(column)
+    pairs = zip(rounded, counts.tolist(), strict=True)
+    return [points[:count] if count else None for points, count in pairs]
+
+
+@compiled()  # so as to keep the GIL, which NumPy would give up at every step
+def _round_points(column: Column) -> tuple[Column, Column]:
+    """With how many points each object has, since NaN fills up the rest."""
+    rounded, counts = np.empty(column.shape, np.float64), np.zeros(len(column), np.intp)
+    for (row, point, axis), value in np.ndenumerate(column):
+        steps = 100.0 if axis < 2 else 10_000.0  # the third value is a score
+        rounded[row, point, axis] = np.rint(value * steps) / steps
+        if np.isfinite(value):
+            counts[row] = point + 1
+    return rounded, counts
 
 
 def _plain(value: Any) -> Any:

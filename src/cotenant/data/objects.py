@@ -40,6 +40,9 @@ KNOWN_COLUMNS = {
     "speed": _Known(np.float64, (), np.nan),  # in metres a second
     "embedding": _Known(np.float32, (None,), 0),
     "landmarks": _Known(np.float32, (None, 2), np.nan),
+    "keypoints": _Known(np.float32, (None, 3), np.nan),  # x, y and a score
+    "corners": _Known(np.float32, (4, 2), np.nan),  # of a turned box, clockwise from its top left
+    "polygons": _Known(object, (), None),  # a list of [points, 2], whose union is the mask
     "actions": _Known(object, (), None),
 }
 BASIC_COLUMNS = ("frame", "box", "score", "label", "class_id", "parent")  # in every table
@@ -168,6 +171,14 @@ def as_list(column: Column) -> list[Any]:
     return column.tolist() if column.ndim == 1 else list(column)
 
 
+def keypoints_of(objects: Objects, least_count: int) -> Column:
+    """A copy of that column, filled up with NaN to at least so many points for each object."""
+    present = objects["keypoints"] if "keypoints" in objects else np.empty((len(objects), 0, 3))
+    whole = np.full((len(objects), max(least_count, present.shape[1]), 3), np.nan, np.float32)
+    whole[:, : present.shape[1]] = present
+    return whole
+
+
 def _as_column(name: str, values: Any, length: int) -> Column:
     if hasattr(values, "shape") and not isinstance(values, np.ndarray | np.generic):
         values = to_host({name: values})[name].copy()
@@ -203,6 +214,9 @@ def _joined(name: str, parts: Sequence[Objects]) -> Column:
     is_alike = len({(each.dtype, each.shape[1:]) for each in present}) == 1
     if is_alike and len(present) == len(parts):
         return np.concatenate(present)
+    if name == "keypoints":  # a body and a hand have different counts
+        most = max(each.shape[1] for each in present)
+        return np.concatenate([keypoints_of(part, most) for part in parts])
     if is_alike and name in KNOWN_COLUMNS:
         like, blank = present[0], KNOWN_COLUMNS[name].blank
         return np.concatenate(

@@ -1,5 +1,6 @@
 """`cotenant.FrameResult`."""
 
+import functools
 import io
 from collections.abc import Sequence
 from datetime import datetime
@@ -20,6 +21,7 @@ from cotenant.errors import SourceError, UsageError
 from cotenant.extras import require
 from cotenant.vision import edits
 from cotenant.vision.drawing import draw_objects, draw_outlines
+from cotenant.vision.polygons import Polygons, fill_polygons
 
 _WHITE = (255, 255, 255)
 
@@ -55,6 +57,33 @@ class FrameResult:
     @property
     def labels(self) -> list[str]:
         return self._objects["label"][self.rows].tolist()
+
+    @property
+    def keypoints(self) -> NDArray[np.float32] | None:
+        """[objects, points, 3] as x, y and a score, with NaN for an object that has none."""
+        return self._own("keypoints")
+
+    @property
+    def corners(self) -> NDArray[np.float32] | None:
+        """[objects, 4, 2] of turned boxes, clockwise, with NaN for an upright box."""
+        return self._own("corners")
+
+    @property
+    def polygons(self) -> list[Polygons | None] | None:
+        """For each object with a mask, the outlines of its pieces, each [points, 2]."""
+        column = self._own("polygons")
+        return None if column is None else column.tolist()
+
+    @functools.cached_property
+    def masks(self) -> NDArray[np.bool_] | None:
+        """[objects, height, width], made from the polygons when this is first read."""
+        if (polygons := self.polygons) is None:
+            return None
+        width, height = self.frame.size
+        masks = np.zeros((len(polygons), height, width), bool)
+        for mask, own in zip(masks, polygons, strict=True):
+            fill_polygons(mask, () if own is None else own)
+        return masks
 
     @property
     def global_ids(self) -> NDArray[np.int64] | None:
@@ -122,10 +151,14 @@ class FrameResult:
         """A `supervision.Detections`, whose `data` has the labels and what the stages gave."""
         supervision = require("supervision", extra="supervision")
         data = {name: column[self.rows] for name, column in self._objects.attributes()}
-        extras = "actions", "landmarks", "global_id", "position", "speed"
+        extras = "actions", "landmarks", "keypoints", "global_id", "position", "speed"
         data |= {name: self._objects[name][self.rows] for name in extras if name in self._objects}
+        if (corners := self.corners) is not None:  # under the name that its annotators look for
+            upright = self.boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+            data["xyxyxyxy"] = np.where(np.isnan(corners), upright, corners)
         return supervision.Detections(
             xyxy=self.boxes,
+            mask=self.masks,
             confidence=self.scores,
             class_id=self.class_ids,
             tracker_id=self.track_ids,

@@ -31,6 +31,9 @@ _WHERE_FROM = {
     "global_id": "across_cameras. Turn that on",
     "embedding": "an embedder. Name one",
     "landmarks": "a detector that gives landmarks",
+    "keypoints": "a pose detector or a Pose stage",
+    "corners": "a detector of turned boxes",
+    "polygons": "a detector that gives masks",
 }
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from cotenant.data.batch import Batch
 from cotenant.data.event import Event
-from cotenant.data.objects import NO_ROW
+from cotenant.data.figures import box_the_corners, carry_figures, move_figures
+from cotenant.data.objects import NO_ROW, Column, Objects
 from cotenant.data.reader import Reader
 from cotenant.device.stream import CPU
 from cotenant.errors import UsageError
@@ -69,10 +70,18 @@ def _refined(parts: Sequence[Batch]) -> Iterator[Batch]:
     # Paths are repaired in the first frame's pixels, since the resolution may have changed.
     sizes = np.array([frame.size * 2 for frame in whole.frames], np.float32)
     scales = sizes / sizes[0] if sizes.all() else np.ones_like(sizes)
-    whole.objects["box"] /= scales[whole.objects["frame"]]
+    _rescale(whole.objects, 1 / scales)
     _repair(whole)
-    whole.objects["box"] *= scales[whole.objects["frame"]]
+    _rescale(whole.objects, scales)
+    box_the_corners(whole.objects)
     yield from whole.in_pieces(_FRAMES_PER_BATCH)
+
+
+def _rescale(objects: Objects, scales_of_frames: Column) -> None:
+    scales = scales_of_frames[objects["frame"]]
+    objects["box"] *= scales
+    rows = np.flatnonzero((scales != 1).any(axis=1))
+    move_figures(objects, rows, np.zeros((len(rows), 2)), scales[rows, :2])
 
 
 def _repair(whole: Batch) -> None:
@@ -91,9 +100,8 @@ def _repair(whole: Batch) -> None:
     new_ids = dict(
         zip(objects["track_id"][:count].tolist(), tracks.track_ids.tolist(), strict=True)
     )
-    if (landmarks := objects.get("landmarks")) is not None:  # those of a filled gap move with it
-        moves = (tracks.boxes - objects["box"][:count]).reshape(-1, 2, 2).mean(1, keepdims=True)
-        landmarks[:count] += moves * tracks.is_filled[:, None, None]
+    filled = np.flatnonzero(tracks.is_filled)
+    carry_figures(objects, filled, tracks.boxes[filled])
     objects["box"][:count], objects["track_id"][:count] = tracks.boxes, tracks.track_ids
     objects["parent"][:count][tracks.is_filled] = NO_ROW
     positions = np.concatenate([tracks.frame_indices, found["frame"][untracked]])
