@@ -59,18 +59,20 @@ def test_given_class_ids_are_filtered_and_need_not_be_suppressed(device):
 def test_kept_boxes_are_clipped_to_their_pictures_or_dropped(seed, resize):
     random = np.random.default_rng(seed)
     sizes = random.integers(20, 2000, (3, 2)).astype(np.float32)
-    regions = box_regions(np.arange(3), np.hstack([0 * sizes, sizes]), (64, 96), resize)
+    starts = random.integers(0, 500, (3, 2)).astype(np.float32)
+    bounds = np.hstack([starts, starts + sizes])
+    regions = box_regions(np.arange(3), bounds, (64, 96), resize)
     kept = random.uniform(-20, 120, (3, 40, 7)).astype(np.float32)
     kept[random.random(kept.shape) < 0.05] = random.choice([np.nan, np.inf, -np.inf])
     kept[..., nms.SCORE], kept[..., nms.CLASS_ID] = np.linspace(1, 0.1, 40), np.arange(40)
     kept[0, 25:] = kept[1] = 0
     pictures, ranks, boxes, scores, class_ids, _ = nms.place_in_pictures(
-        kept, regions[:, TRANSFORM].copy(), sizes
+        kept, regions[:, TRANSFORM].copy(), bounds
     )
 
     with np.errstate(invalid="ignore"):
         corners = to_picture_coordinates(kept[..., nms.BOX].reshape(3, -1, 2), regions)
-    expected = corners.clip(0, sizes[:, None]).reshape(3, 40, 4)
+    expected = corners.clip(bounds[:, None, :2], bounds[:, None, 2:]).reshape(3, 40, 4)
     is_inside = (expected[..., 2:] > expected[..., :2]).all(axis=-1)
     np.testing.assert_array_equal((pictures, ranks), np.nonzero(is_inside))
     np.testing.assert_allclose(boxes, expected[is_inside], atol=1e-3)
@@ -79,12 +81,12 @@ def test_kept_boxes_are_clipped_to_their_pictures_or_dropped(seed, resize):
 
 
 def test_placed_boxes_hold_no_memory_for_the_rows_that_were_unused():
-    kept, sizes = np.zeros((8, 10_000, 7), np.float32), np.full((8, 2), 9, np.float32)
+    kept, bounds = np.zeros((8, 10_000, 7), np.float32), np.tile(np.float32([0, 0, 9, 9]), (8, 1))
     kept[:, 0] = 1, 1, 5, 5, 0.9, 0, 0
     transforms = np.tile(np.float32([1, 0, 0, 0, 1, 0]), (8, 1))
-    nms.place_in_pictures(kept, transforms, sizes)  # compiles it
+    nms.place_in_pictures(kept, transforms, bounds)  # compiles it
     tracemalloc.start()
-    placed = nms.place_in_pictures(kept, transforms, sizes)
+    placed = nms.place_in_pictures(kept, transforms, bounds)
     held_bytes, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(placed[0]) == 8

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cotenant.data.objects import Objects
 from cotenant.device.exchange import Tensors
@@ -80,6 +81,13 @@ class Rule(NamedTuple):
     score_threshold: float
 
 
+class Areas(NamedTuple):
+    """Parts of pictures, each of which is shown to the detector as a picture of its own."""
+
+    pictures: NDArray[Any]  # the index of each area's picture
+    boxes: NDArray[np.float32]  # x1, y1, x2, y2, inside that picture
+
+
 class DetectorModel:
     def __init__(self, choice: Detector, setup: Setup) -> None:
         self._choice, options = choice, choice.load_options(setup.options)
@@ -93,6 +101,8 @@ class DetectorModel:
         model.preprocessing = choice.preprocessing(head.preprocessing, model.metadata)
         if not choice.knows_pixels(model.metadata):
             self._check_preprocessing(trial, signature)
+        # Areas come in every shape, so they share one input size rather than load a model each.
+        self._area_size = self._size_for(*DEFAULT_SIZE)
         self.labels, origin = self._choose_labels(trial)
         self._rows, self._own_rows = _ROW_COUNTS[0], _own_rows(head, model.outputs)
         self._labels = np.array(self.labels, object)
@@ -118,11 +128,20 @@ class DetectorModel:
         for size in {self._size_for(*frame_size) for frame_size in plan.frame_sizes}:
             self.model.prepare(plan, size, batches)
 
-    def detect(self, pictures: list[Picture], rule: Rule, limit: int | None) -> Objects:
-        """The best `limit` objects of each picture, or else all."""
+    def prepare_for_areas(self, plan: Plan, batches: Sequence[int]) -> None:
+        self.model.prepare(plan, self._area_size, batches)
+
+    def detect(
+        self, pictures: list[Picture], rule: Rule, limit: int | None, areas: Areas | None = None
+    ) -> Objects:
+        """The best `limit` objects of each picture, or else all.
+
+        With `areas`, those of each area. An object's "frame" is then the index of its area, and
+        its box is in the picture's pixels and cut to the area.
+        """
         rows, most_rows = self._rows, limit or _ROW_COUNTS[-1]
         while True:
-            objects, fullest = self._detect_best(pictures, rule, min(rows, most_rows))
+            objects, fullest = self._detect_best(pictures, areas, rule, min(rows, most_rows))
             if fullest > MAX_DETECTIONS:
                 raise InputError(
                     f"{self.model.name} finds more than {MAX_DETECTIONS:,} objects in a frame, "
@@ -174,17 +193,21 @@ class DetectorModel:
             )
             self._own_rows = math.inf  # once is enough
 
-    def _detect_best(self, pictures: list[Picture], rule: Rule, limit: int) -> tuple[Objects, int]:
+    def _detect_best(
+        self, pictures: list[Picture], areas: Areas | None, rule: Rule, limit: int
+    ) -> tuple[Objects, int]:
         """With how many rows the fullest picture uses."""
-        frame_sizes = [(each.layout.width, each.layout.height) for each in pictures]
-        bounds = np.array([(0, 0, *frame_size) for frame_size in frame_sizes], np.float32)
-        input_sizes = [self._size_for(*frame_size) for frame_size in frame_sizes]
+        if areas is None:
+            frame_sizes = [(each.layout.width, each.layout.height) for each in pictures]
+            bounds = np.array([(0, 0, *frame_size) for frame_size in frame_sizes], np.float32)
+            input_sizes = [self._size_for(*frame_size) for frame_size in frame_sizes]
+        else:
+            bounds, input_sizes = areas.boxes, [self._area_size] * len(areas.boxes)
         members, parts = [], []
         for size in dict.fromkeys(input_sizes):
             group = [index for index, each in enumerate(input_sizes) if each == size]
-            regions = box_regions(
-                np.array(group), bounds[group], size, self.model.preprocessing.resize
-            )
+            indices = np.array(group) if areas is None else areas.pictures
+            regions = box_regions(indices, bounds[group], size, self.model.preprocessing.resize)
             finish = functools.partial(
                 self._keep_best, size=size, count=len(group), rule=rule, limit=limit
             )
@@ -196,8 +219,7 @@ class DetectorModel:
             ]
         regions, kept, *landmarks = parts[0]
 
-        transforms, sizes = regions[:, TRANSFORM].copy(), bounds[:, 2:].copy()
-        placed = nms.place_in_pictures(kept, transforms, sizes)
+        placed = nms.place_in_pictures(kept, regions[:, TRANSFORM].copy(), bounds)
         frames, ranks, boxes, scores, class_ids, fullest = placed
         labels = self._labels[class_ids]
         objects = Objects(frame=frames, box=boxes, score=scores, label=labels, class_id=class_ids)

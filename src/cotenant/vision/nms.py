@@ -116,12 +116,12 @@ def _corners(found: Any, index: int, rows: Array) -> Any:
 
 
 @compiled()  # so as to keep the GIL, which NumPy would give up at every step
-def place_in_pictures(kept: Any, transforms: Any, picture_sizes: Any) -> tuple[Any, ...]:
+def place_in_pictures(kept: Any, transforms: Any, bounds: Any) -> tuple[Any, ...]:
     """The picture, rank, box, score and class of each kept box that lies in its picture, and
     then how many rows the fullest picture uses.
 
     Each picture has an upright transform of 6 numbers from the
-    model's input, a width and a height.
+    model's input, and the x1, y1, x2, y2 that its boxes are cut to.
     """
     batch, limit, _ = kept.shape
     most, count = np.count_nonzero(kept[:, :, SCORE]), 0  # results keep these arrays alive
@@ -137,8 +137,8 @@ def place_in_pictures(kept: Any, transforms: Any, picture_sizes: Any) -> tuple[A
             for axis in range(2):
                 step, shift = transforms[picture, 4 * axis], transforms[picture, 2 + 3 * axis]
                 low, high = step * row[axis] + shift, step * row[axis + 2] + shift
-                boxes[count, axis] = max(low, 0)
-                boxes[count, axis + 2] = min(high, picture_sizes[picture, axis])
+                boxes[count, axis] = max(low, bounds[picture, axis])
+                boxes[count, axis + 2] = min(high, bounds[picture, axis + 2])
                 is_inside &= np.isfinite(high - low) and boxes[count, axis] < boxes[count, axis + 2]
             pictures[count], ranks[count] = picture, rank
             scores[count], class_ids[count] = row[SCORE], row[CLASS_ID]
