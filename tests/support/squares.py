@@ -44,6 +44,11 @@ def square_pipeline(folder, device="cpu", **options):
     )
 
 
+def white_count(picture):
+    """How many pixels of the square are in view."""
+    return int((picture.min(axis=2) > 235).sum())
+
+
 class Collector:
     """Takes a run's results on a thread, so that a test can act meanwhile."""
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from cotenant.data.kept_packets import Origin
 from cotenant.vision.drawing import Outline
-from cotenant.vision.edits import Edit
+from cotenant.vision.marks import Mark
 from cotenant.vision.picture import Picture
 
 if TYPE_CHECKING:
+    from cotenant.data.objects import Objects
     from cotenant.data.reader import Reader
 
 
@@ -23,13 +24,17 @@ class Frame:
     time_seconds: float
     picture: Picture | None  # as decoded; None once let go, or if the source has no pictures
     arrived_at: float = 0.0  # on `time.monotonic`, for live sources
-    edits: tuple[Edit, ...] = ()  # applied to every copy of the picture that is handed out
+    edits: tuple[Mark, ...] = ()  # painted on every copy of the picture that is handed out
     replay: Callable[[int], Picture | None] | None = None  # a quicker way back to it than seeking
     origin: Origin | None = None  # if the reader keeps packets; it holds all later ones in memory
     timestamp: datetime | None = None  # when a live frame arrived, in UTC
     run_id: str | None = None  # for a live frame
     size: tuple[int, int] = (0, 0)  # the picture's width and height, which outlast it
     outlines: tuple[Outline, ...] = ()  # its source's lines, zones and region, for `plot`
+    is_predicted: bool = False  # the detector passes it over, and the tracker predicts its objects
+    hidden_labels: frozenset[str] = frozenset()  # of objects whose attributes `plot` leaves out
+    # Its objects as the tracker got them, if a stage has "detections" in its `may_read`.
+    detections: Objects | None = None
 
     def __post_init__(self) -> None:
         if self.picture:

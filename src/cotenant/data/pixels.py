@@ -14,22 +14,22 @@ from cotenant.device.stream import CPU, Array, Device, Stream
 from cotenant.errors import DeviceError, UsageError, check_choice
 from cotenant.extras import require
 from cotenant.tensors import Shape
-from cotenant.vision.edits import edited
-from cotenant.vision.picture import Picture
+from cotenant.vision.canvas import painted_rgb, rgb_picture
+from cotenant.vision.marks import Mark
 from cotenant.vision.preprocessing import Size, box_regions
-from cotenant.vision.warp import AS_IT_IS, to_rgb, warp
+from cotenant.vision.warp import AS_IT_IS, warp
 
 # "auto" is CuPy on a GPU, and NumPy on the CPU. Only "numpy" copies pixels from a GPU to the host.
 ArrayLibrary = Literal["auto", "numpy", "cupy", "torch", "tensorflow", "jax"]
 
 
-def image_of(frame: Frame, library_name: ArrayLibrary = "numpy") -> Any:
-    """[height, width, 3] of uint8, for the caller to own."""
-    if library_name == "numpy":
-        return _on_host(frame)
-    picture = _with_edits(frame)
+def image_of(frame: Frame, library_name: ArrayLibrary = "numpy", marks: Sequence[Mark] = ()) -> Any:
+    """[height, width, 3] of uint8, for the caller to own. `marks` are painted over the edits."""
+    picture, marks = frame.read_picture(), [*frame.edits, *marks]
     shape = picture.layout.height, picture.layout.width, 3
-    return _handed_over(lambda on: to_rgb(on, picture), shape, picture.device, library_name)
+    return _handed_over(
+        lambda stream: painted_rgb(stream, picture, marks), shape, picture.device, library_name
+    )
 
 
 def crops_of(
@@ -41,13 +41,17 @@ def crops_of(
 ) -> Any:
     """[boxes, height, width, 3] of uint8. `frames` has the frame of each box."""
     positions = {frame: position for position, frame in enumerate(dict.fromkeys(frames))}
-    pictures = [_with_edits(frame).on(device) for frame in positions]
+    pictures = [frame.read_picture().on(device) for frame in positions]
     regions = box_regions(np.array([positions[frame] for frame in frames]), boxes, size)
     shape = len(boxes), *size, 3
 
     def cut(stream: Stream) -> Array:
         out = stream.empty(shape, np.uint8)
-        warp(stream, pictures, regions, AS_IT_IS, out, channels_last=True)
+        edited = [
+            rgb_picture(painted_rgb(stream, picture, frame.edits)) if frame.edits else picture
+            for frame, picture in zip(positions, pictures, strict=True)
+        ]
+        warp(stream, edited, regions, AS_IT_IS, out, channels_last=True)
         return out
 
     return _handed_over(cut, shape, device, library_name)
@@ -72,20 +76,6 @@ def start_library(name: ArrayLibrary, device: Device) -> Library:
         except ImportError as error:
             raise UsageError(f"JAX arrays were asked for, but: {error}.") from error
     return library(name)
-
-
-def _on_host(frame: Frame) -> NDArray[np.uint8]:
-    picture = frame.read_picture()
-    with picture.device.borrowed_stream() as stream, stream:
-        pixels = stream.fetch(to_rgb(stream, picture))
-    return edited(pixels, frame.edits) if frame.edits else pixels
-
-
-def _with_edits(frame: Frame) -> Picture:
-    picture = frame.read_picture()
-    if not frame.edits:
-        return picture
-    return Picture.of_rgb(_on_host(frame), CPU.stream()).on(picture.device)
 
 
 def _handed_over(

@@ -11,16 +11,18 @@ import orjson
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from cotenant.data.captions import caption
+from cotenant.data.annotation import annotation
 from cotenant.data.event import Event
 from cotenant.data.frame import Frame
 from cotenant.data.json_lines import frame_line, object_records
 from cotenant.data.objects import NO_ROW, Column, Objects, as_list
 from cotenant.data.pixels import image_of
+from cotenant.device.stream import CPU
 from cotenant.errors import SourceError, UsageError
 from cotenant.extras import require
-from cotenant.vision import edits
-from cotenant.vision.drawing import draw_objects, draw_outlines
+from cotenant.vision.canvas import rgb_picture
+from cotenant.vision.marks import Mark, as_colour, path, words
+from cotenant.vision.painting import paint
 from cotenant.vision.polygons import Polygons, fill_polygons
 
 _WHITE = (255, 255, 255)
@@ -135,12 +137,15 @@ class FrameResult:
 
     def plot(self) -> NDArray[np.uint8]:
         """A new RGB picture, with the objects, their captions, and any lines and zones drawn."""
-        image = image_of(self.frame) if self._image is None else self._image.copy()
-        captions = list(map(caption, object_records(self._objects, self.rows)))
-        keys = self.class_ids if self.track_ids is None else self.track_ids
-        draw_outlines(image, self.frame.outlines)
-        draw_objects(image, self.boxes, keys, captions, self.landmarks)
+        if self._image is None:
+            return image_of(self.frame, marks=self.annotation())
+        image = self._image.copy()
+        paint(CPU.stream(), rgb_picture(image), self.annotation())
         return image
+
+    def annotation(self) -> list[Mark]:
+        """What `plot` and the annotated video paint over the picture."""
+        return annotation(self.frame, self._objects, self.rows)
 
     def to_dict(self) -> dict[str, Any]:
         """The frame's JSON line."""
@@ -176,21 +181,23 @@ class FrameResult:
 
     def blur(self, box: ArrayLike) -> None:
         """Like the three below, this changes every copy of the picture that is made from now on."""
-        self._edit(edits.Blur(_numbers(box, 4)))
+        self._edit(Mark(_numbers(box, 4), None))
 
     def fill(self, box: ArrayLike, color: Sequence[int] = (0, 0, 0)) -> None:
-        self._edit(edits.Fill(_numbers(box, 4), _color(color)))
+        self._edit(Mark(_numbers(box, 4), as_colour(color)))
 
     def draw_line(
         self, points: ArrayLike, color: Sequence[int] = _WHITE, *, width: int = 2
     ) -> None:
-        self._edit(edits.Line(_numbers(points), _color(color), width))
+        numbers = _numbers(points)
+        self._edit(
+            *path(list(zip(numbers[::2], numbers[1::2], strict=True)), as_colour(color), width)
+        )
 
     def draw_text(
         self, text: str, corner: ArrayLike, color: Sequence[int] = _WHITE, *, height: int = 24
     ) -> None:
-        x, y = _numbers(corner, 2)
-        self._edit(edits.Caption(str(text), (x, y), _color(color), height))
+        self._edit(words(str(text), _numbers(corner, 2), as_colour(color), height))
 
     def __repr__(self) -> str:
         return f"<FrameResult {self.source} frame {self.frame_index}: {len(self.boxes)} objects>"
@@ -208,8 +215,8 @@ class FrameResult:
         column = self._objects.get(name)
         return None if column is None else column[self.rows]
 
-    def _edit(self, edit: edits.Edit) -> None:
-        self.frame.edits += (edit,)
+    def _edit(self, *marks: Mark) -> None:
+        self.frame.edits += marks
         self._image = None
 
 
@@ -219,9 +226,3 @@ def _numbers(given: ArrayLike, count: int | None = None) -> tuple[float, ...]:
         wanted = f"{count} finite numbers" if count else "points of two finite numbers each"
         raise UsageError(f"Expected {wanted}, not {values.tolist()}.")
     return tuple(values.tolist())
-
-
-def _color(given: Sequence[int]) -> edits.Color:
-    if isinstance(given, str) or len(given) != 3:
-        raise UsageError(f"A color is red, green and blue from 0 to 255, not {given!r}.")
-    return tuple(map(int, given))

@@ -9,19 +9,14 @@ from typing import Any
 
 import av
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from cotenant.data.frame import Frame
 from cotenant.data.kept_packets import KeptPacket, Origin, PacketGroup, PacketKeeper
-from cotenant.data.pixels import image_of
 from cotenant.decoding.decoder import SoftwareDecoder
 from cotenant.device.stream import CPU
-from cotenant.outputs.h264 import TIME_BASE, FrameSize, add_h264_stream, as_yuv, encoded
-from cotenant.vision.edits import Edit, edited
-from cotenant.vision.warp import to_rgb
-
-Pixels = NDArray[np.uint8]
+from cotenant.outputs.h264 import TIME_BASE, Encoder, FrameSize, video_frame
+from cotenant.vision.marks import Mark
+from cotenant.vision.picture import Picture
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +25,7 @@ class Moment:
 
     seconds: float
     place: Origin | Future[Origin]  # the source's packet, or one that a `Recorder` is making
-    edits: tuple[Edit, ...] = ()  # that the packet lacks
+    edits: tuple[Mark, ...] = ()  # that the packet lacks
     size: FrameSize | None = None  # of the picture that they were made for
 
     @property
@@ -48,18 +43,19 @@ class Recorder:
 
     def __init__(self, frame_rate: float) -> None:
         self._frame_rate = frame_rate
-        self._size: FrameSize | None = None
+        self._encoder: Encoder | None = None
 
     def add_frame(self, frame: Frame) -> Origin:
-        return self.add(image_of(frame), frame.time_seconds)
+        return self.add(video_frame(frame.read_picture(), frame.edits), frame.time_seconds)
 
-    def add(self, pixels: Pixels, seconds: float) -> Origin:
-        frame = as_yuv(pixels, self._size)
-        if self._size is None:
-            self._size, unused = (frame.width, frame.height), av.open(io.BytesIO(), "w", "mp4")
-            self._video = add_h264_stream(unused, self._size, self._frame_rate)
-            self._keeper = PacketKeeper(self._video)
-        (packet,) = encoded(self._video, frame, seconds)
+    def add(self, frame: av.VideoFrame, seconds: float) -> Origin:
+        if self._encoder is None:
+            size = frame.width, frame.height
+            self._encoder = Encoder(
+                lambda: av.open(io.BytesIO(), "w", "mp4"), size, self._frame_rate
+            )
+            self._keeper = PacketKeeper(self._encoder.video)
+        (packet,) = self._encoder.encode(frame, seconds)
         self._keeper.add(packet)
         origin = self._keeper.origin_of(packet.pts, seconds)
         assert origin
@@ -80,9 +76,9 @@ def cut(
         return _as_mp4(takes[0], _packets(takes[0], end_seconds), frame_rate)
     recorder = Recorder(frame_rate)
     again = [
-        Moment(seconds, recorder.add(pixels, seconds))
+        Moment(seconds, recorder.add(frame, seconds))
         for take in takes
-        for seconds, pixels in _pictures(take, end_seconds, frame_rate)
+        for seconds, frame in _pictures(take, end_seconds, frame_rate)
     ]
     if not again:
         raise av.InvalidDataError(0, "none of its frames can be decoded")
@@ -156,7 +152,7 @@ def _stamps(packets: Sequence[KeptPacket]) -> Iterator[int]:
 
 def _pictures(
     take: Sequence[Moment], end_seconds: float, frame_rate: float
-) -> Iterator[tuple[float, Pixels]]:
+) -> Iterator[tuple[float, av.VideoFrame]]:
     """Each moment's time, and its picture with its edits made."""
     packets, stream = _packets(take, end_seconds), CPU.stream()
     wanted = {each.origin.packet: each for each in take if each.seconds <= end_seconds}
@@ -171,9 +167,6 @@ def _pictures(
                 continue
             for frame in frames:
                 if frame.pts is not None and (moment := wanted.pop(packets[frame.pts][0], None)):
-                    with stream:
-                        image = Image.fromarray(
-                            stream.fetch(to_rgb(stream, decoder.picture(frame)))
-                        )
-                    pixels = np.asarray(image.resize(moment.size or image.size))
-                    yield moment.seconds, edited(pixels, moment.edits)
+                    data, layout = decoder.picture(frame)
+                    layout = layout.stretched(*moment.size) if moment.size else layout
+                    yield moment.seconds, video_frame(Picture(data, layout), moment.edits)

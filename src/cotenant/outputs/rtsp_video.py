@@ -6,14 +6,15 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import av
 
 from cotenant.data.batch import Batch
 from cotenant.data.result import FrameResult
+from cotenant.device.stream import Device
+from cotenant.outputs.annotator import Annotator
 from cotenant.outputs.buffered import BufferedSink, ServerDown
-from cotenant.outputs.h264 import TIME_BASE, Annotator, add_h264_stream, encoded
+from cotenant.outputs.h264 import TIME_BASE, Encoder
 from cotenant.outputs.target import Target, explained
 from cotenant.outputs.url_options import UrlOptions
 
@@ -30,7 +31,7 @@ class RtspVideo(BufferedSink):
     def __init__(self, target: Target) -> None:
         super().__init__(target, UrlOptions(target.text, "RTSP", {"buffer": "1000"}, "#"))
         self._annotator = Annotator(self._encode)
-        self._encoder: Any = None
+        self._encoder: Encoder | None = None
         self._publisher: subprocess.Popen[bytes] | None = None
         self._is_paced = False  # whether the source gives frames no faster than they play
         self._started_at: float | None = None  # when the source's time was 0, for a file
@@ -74,14 +75,15 @@ class RtspVideo(BufferedSink):
         if publisher:
             publisher.communicate()
 
-    def _encode(self, result: FrameResult, frame: av.VideoFrame) -> None:
+    def _encode(self, result: FrameResult, frame: av.VideoFrame, device: Device) -> None:
         if self._encoder is None:
             reader = result.frame.reader
             self._is_paced, self._size = reader.is_live, (frame.width, frame.height)
             # In this format each key frame has its own headers, so a viewer may begin at any.
-            unused = av.open(io.BytesIO(), "w", "h264")
-            self._encoder = add_h264_stream(unused, self._size, reader.frame_rate)
-        packets = encoded(self._encoder, frame, result.time_seconds)
+            self._encoder = Encoder(
+                lambda: av.open(io.BytesIO(), "w", "h264"), self._size, reader.frame_rate, device
+            )
+        packets = self._encoder.encode(frame, result.time_seconds)
         self.put([pickle.dumps((each.pts, each.is_keyframe, bytes(each))) for each in packets])
 
     def _wait_until_due(self, seconds: float) -> None:

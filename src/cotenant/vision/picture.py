@@ -50,8 +50,13 @@ class Layout:
 
     def widened(self, factor: float) -> Layout:
         """The same bytes, read as a picture whose pixels are `factor` times as wide."""
-        width = max(round(self.width * factor), 1)
-        return self if width == self.width else replace(self, width=width, stored_size=self._stored)
+        return self.stretched(max(round(self.width * factor), 1), self.height)
+
+    def stretched(self, width: int, height: int) -> Layout:
+        """The same bytes, read as a picture of this size."""
+        if (width, height) == (self.width, self.height):
+            return self
+        return replace(self, width=width, height=height, stored_size=self._stored)
 
     def mirrored(self) -> Layout:
         """The same bytes, read from right to left."""
@@ -110,6 +115,11 @@ class Layout:
         if not self.is_full_range:
             mix *= (255 / 219, 255 / 224, 255 / 224)
         return np.column_stack([mix, -mix @ (black, 128, 128)]).astype(np.float32)
+
+    @functools.cached_property
+    def from_rgb(self) -> NDArray[np.float64]:
+        """Its inverse, which takes (red, green, blue, 1) to three samples."""
+        return np.linalg.inv(np.vstack([self.to_rgb, (0.0, 0.0, 0.0, 1.0)]))[:3]
 
     @functools.cached_property
     def packed(self) -> bytes:
