@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from cotenant.stages.embedder import Embedder as Embedder
     from cotenant.stages.features import Features as Features
     from cotenant.stages.function import Function as Function
+    from cotenant.stages.redact import Redact as Redact
     from cotenant.tensors import TensorSpec as TensorSpec
     from cotenant.tools.build import Build as Build, build as build
     from cotenant.tools.compare.comparison import compare as compare
@@ -89,6 +90,7 @@ _HOMES = {
     "Profile": "tools.profile.results",
     "ProfileReport": "tools.profile.report",
     "Reader": "data.reader",
+    "Redact": "stages.redact",
     "Run": "pipeline.run",
     "RunView": "runtime.sink",
     "Setup": "runtime.stage",

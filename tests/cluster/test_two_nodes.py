@@ -8,7 +8,7 @@ from support.grounds import views_of_a_crossing
 from support.own import Area, BlackOut, Census, Keeper
 from support.servers import HttpCamera, wait_until
 from support.service import served
-from support.squares import Collector
+from support.squares import Collector, white_count
 
 import cotenant
 from cotenant.cluster.cluster import Cluster
@@ -84,6 +84,13 @@ def test_a_users_stages_and_sink_give_what_they_do_in_one_pipeline(nodes, square
     assert last.attributes["area"][0] > 0
     x1, y1, x2, y2 = last.boxes[0]
     assert not last.image[round((y1 + y2) / 2), round((x1 + x2) / 2)].any()
+
+
+def test_what_is_redacted_is_hidden_in_pictures_sent_and_decoded_again(nodes, squares, clip):
+    with Cluster(**squares, stages=[cotenant.Redact(["square"], mode="fill", margin=1)]) as cluster:
+        results = list(cluster.run(clip, frames=range(10), image_interval_seconds=0.2))
+    assert {result.frame.picture is None for result in results} == {True, False}
+    assert not any(white_count(result.image) for result in results)
 
 
 def test_the_command_writes_what_one_pipeline_does(nodes, squares, clip, tmp_path):

@@ -6,7 +6,7 @@ import av
 import pytest
 from support.clips import mean_difference, scene, write_clip
 from support.servers import HttpCamera, ServerProcess, free_port, program, wait_until
-from support.squares import Collector, square_pipeline
+from support.squares import Collector, square_pipeline, white_count
 
 import cotenant
 
@@ -55,6 +55,14 @@ def test_the_annotated_video_is_published_again_after_an_outage(server, tmp_path
     assert mean_difference(plain, shown) < 8
     assert (abs(plain.astype(int) - shown).max(axis=2) > 60).sum() > 200  # the box and its label
     assert "ss@" not in caplog.text
+
+
+def test_what_is_redacted_is_not_published(server, tmp_path):
+    stages = [cotenant.Redact(["square"], mode="fill", margin=1)]
+    with HttpCamera() as camera, square_pipeline(tmp_path, stages=stages) as pipeline:
+        source = cotenant.Source(f"{camera.url}/live.ts", name="door")
+        with Collector(pipeline.run(source, out=server.url)):
+            assert not any(map(white_count, wait_until(lambda: watch(server))))
 
 
 def test_frames_that_were_never_published_fail_the_run(tmp_path):

@@ -9,6 +9,7 @@ from cotenant.data.pixels import ArrayLibrary
 from cotenant.errors import UsageError
 from cotenant.picture_models.choice import ModelChoice
 from cotenant.picture_models.detector_model import Detector
+from cotenant.stages.redact import RedactMode
 from cotenant.vision.heads import FAMILIES
 from cotenant.vision.preprocessing import Color, Resize
 from cotenant.vision.scores import Activation
@@ -79,6 +80,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "clip_seconds": _value("S", "that a clip spans (default: 1/15 for each frame)", float),
     "library": {"choices": get_args(ArrayLibrary), "help": "of the image (default: numpy)"},
     "batched": {"action": "store_true", "default": None, "help": "pass lists of frames"},
+    "mode": {"choices": get_args(RedactMode), "help": "default: blur"},
+    "fill_color": _value("R,G,B", "default: black", _numbers),
+    "margin": _value("SHARE", "of the box's shorter side (default: 0.05)", float),
+    "hold_seconds": _value("S", "after an object was last found (default: 0.5)", float),
+}
+_FIRST_FLAGS: dict[str, dict[str, Any]] = {
+    "model": {"metavar": "MODEL"},
+    "function": {"metavar": "FILE.py:NAME"},
+    "classes": {"metavar": "A,B", "type": names},
 }
 
 
@@ -90,8 +100,7 @@ def add_role(parser: argparse.ArgumentParser, role: str, kind: Any, about: str) 
     hidden = {field.name for field in dataclasses.fields(ModelChoice)} if is_brief else set()
     note = f"--{role}-device to --{role}-resize are as for the detector" if is_brief else None
     add = parser.add_argument_group(role, note).add_argument
-    metavar = "MODEL" if first == "model" else "FILE.py:NAME"
-    add(f"--{role}", dest=f"{role}_{first}", action=Once, metavar=metavar, help=about)
+    add(f"--{role}", dest=f"{role}_{first}", action=Once, help=about, **_FIRST_FLAGS[first])
     for name in filter(_FLAGS.__contains__, others):
         quiet: dict[str, Any] = {"help": argparse.SUPPRESS} if name in hidden else {}
         add(flag(role, name), **_FLAGS[name] | quiet)

@@ -13,9 +13,10 @@ from cotenant.errors import UsageError, check_choice
 from cotenant.locks import ForkAwareLock
 from cotenant.models.files import files_named
 from cotenant.picture_models.detector_model import Detector
-from cotenant.runtime.stage import PICTURE, Place, Setup, Stage, name_of
+from cotenant.runtime.stage import DETECTIONS, PICTURE, Place, Setup, Stage, name_of
 from cotenant.stages.across_cameras import AcrossCamerasStage
 from cotenant.stages.camera_motion import CameraMotionStage
+from cotenant.stages.detections import KeepDetectionsStage
 from cotenant.stages.detector import DetectStage
 from cotenant.stages.embedder import Embedder, EmbedStage
 from cotenant.stages.ground import GroundStage
@@ -94,6 +95,8 @@ class Lineup:
             readers = (at for at, stage in enumerate(before) if "embedding" in stage.reads)
             before.insert(next(readers, len(before)), self._embed)
         self._tracking: list[Stage] = [CameraMotionStage()] if camera_motion else []
+        if tracker and DETECTIONS in self._asked_for:
+            self._tracking.append(KeepDetectionsStage())
         self._tracking += [TrackStage(tracker, settings, similar_classes)] if tracker else []
         refining = [RefineStage()] if refine_tracks else []
         self._grounds = [GroundStage() for _ in range(1 + refine_tracks)]  # refining moves boxes
@@ -103,7 +106,7 @@ class Lineup:
         if self._embed and not (is_read or is_named):  # the default one serves only the tracker
             self._tracking.append(self._embed)
         check_order([*filter(None, [self._detect]), *self._later])
-        self._options, self._lock = options, ForkAwareLock()
+        self._options, self._classes, self._lock = options, classes, ForkAwareLock()
         self._opened: dict[int, Stage] = {}  # by the id of the stage as it was given
 
     def stages_for(
@@ -132,7 +135,8 @@ class Lineup:
         with self._lock:
             for each in given:
                 if id(each) not in self._opened:
-                    self._opened[id(each)] = each.open(Setup(self._options, tuple(stages))) or each
+                    setup = Setup(self._options, tuple(stages), self._classes)
+                    self._opened[id(each)] = each.open(setup) or each
                 stages.append(self._opened[id(each)])
                 for reader in readers:
                     accept(stages[-1:], reader)

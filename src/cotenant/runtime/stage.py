@@ -20,6 +20,7 @@ from cotenant.vision.picture import Picture
 # "gathered" comes last, and in a cluster it is where the results of all workers meet.
 Place = Literal["before_tracker", "after_tracker", "gathered"]
 PICTURE = "picture"  # in `reads`, beside the names of columns
+DETECTIONS = "detections"  # in `may_read`, for `frame.detections`
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Setup:
 
     options: LoadOptions  # the pipeline's, for the models that do not say otherwise
     earlier: Sequence[Stage]
+    classes: Sequence[str | int] | None = None  # that the pipeline keeps of its detector's
 
     @property
     def labels(self) -> list[str]:

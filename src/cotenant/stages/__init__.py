@@ -6,6 +6,7 @@ from cotenant.stages.actions import Actions
 from cotenant.stages.classifier import Classifier
 from cotenant.stages.features import Features
 from cotenant.stages.function import Function
+from cotenant.stages.redact import Redact
 
 # Each is a dataclass. A kind is also a flag, and its fields are the keys of a pipeline file.
 STAGE_KINDS: dict[str, Any] = {
@@ -13,4 +14,5 @@ STAGE_KINDS: dict[str, Any] = {
     "features": Features,
     "actions": Actions,
     "function": Function,
+    "redact": Redact,
 }
