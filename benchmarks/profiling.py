@@ -31,8 +31,8 @@ from cotenant.models.model import residency_of
 from cotenant.tables import table
 from cotenant.tools.build import build
 from cotenant.tools.compare.comparison import compare
-from cotenant.tools.profile import text
 from cotenant.tools.profile.profiler import profile
+from cotenant.tools.profile.text import report_text
 from cotenant.tools.timers import Timers
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
@@ -138,7 +138,7 @@ class Checks:
             print(f"{backend}: {len(found.layers)} layers, {total_ms:.3f} ms in all.", *found.notes)
             print(f"  {found.limit}")
             print(f"  compare passes: {agreement.passed}, {agreement.outputs[0].relative:.1e}")
-        print(table(*text.summary(profiles)))
+        print(report_text(profiles, []).partition("\n\n")[0])
 
     def timers(self) -> None:
         for device in ["cpu"] + ["cuda"] * self.has_gpu:

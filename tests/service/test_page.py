@@ -5,9 +5,9 @@ import threading
 import numpy as np
 import pytest
 from PIL import Image
+from support.browser import SCREENS, fits, started_browser
 from support.clips import scene
-from support.frameworks import library
-from support.servers import HttpCamera, program, wait_until
+from support.servers import HttpCamera, wait_until
 from support.service import served
 from support.squares import write_detector
 
@@ -17,22 +17,12 @@ from cotenant.service import views
 
 MARKUP = '<img src=x onerror="document.title=1">'
 HURRY = "{ const wait = setTimeout; setTimeout = (work, ms) => wait(work, ms / 4); }"
-SCREENS = {
-    "laptop": {"viewport": {"width": 1366, "height": 768}},
-    "phone": {"viewport": {"width": 375, "height": 667}, "is_mobile": True, "has_touch": True},
-}
 
 
 @pytest.fixture(scope="module")
 def browser():
-    library("playwright")
-    from playwright.sync_api import sync_playwright
-
-    quiet = "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
+    with started_browser() as chromium:
         yield chromium
-        chromium.close()
 
 
 @pytest.fixture
@@ -58,12 +48,6 @@ def visit(browser):
 def until(page, selector):
     page.locator(selector).first.wait_for()
     return page.locator(selector)
-
-
-def fits(page, selector="html"):
-    return page.locator(selector).evaluate(
-        "e => e.scrollWidth <= Math.min(e.clientWidth, screen.width)"
-    )
 
 
 @pytest.mark.parametrize("screen", SCREENS)

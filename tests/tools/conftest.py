@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.decoders import write_decoder
 from support.graphs import write_convolution, write_onnx
 
 from cotenant.cli import main
@@ -46,3 +47,8 @@ def overflowing(tmp_path_factory):
     }"""
     path = tmp_path_factory.mktemp("models") / "overflowing.onnx"
     return write_onnx(path, text, two=np.float32(2), big=np.float32(30000))
+
+
+@pytest.fixture(scope="session")
+def decoder(tmp_path_factory):
+    return write_decoder(tmp_path_factory.mktemp("models") / "decoder.onnx")

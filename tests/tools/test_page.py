@@ -1,54 +1,92 @@
-import json
-import re
+"""A profile's page, in a real browser."""
+
 import shutil
-import subprocess
-from html import unescape
 
 import onnx
 import pytest
+from support.browser import SCREENS, fits, started_browser
 from support.graphs import random_weights, write_onnx
 
-from cotenant.tools.profile.profiler import profile
+from cotenant import profile
 
-MARKUP = "</td><script>document.title='run'</script><img src=x> & $body"
-# Clicks as a reader would, and leaves what the page then shows where the test can read it.
-READER = """<script>
-const table = document.querySelector("table.layers");
-const column = index => [...table.tBodies[0].rows].map(row => row.cells[index].textContent);
-const click = index => table.querySelectorAll("th button")[index].click();
-const seen = {title: document.title, images: document.images.length, first: column(1)};
-seen.bars = [...document.querySelectorAll("svg")].map(svg => svg.querySelectorAll("rect").length);
-click(3); seen.slowest = column(3).map(Number);
-click(3); seen.fastest = column(3).map(Number);
-click(2); seen.operators = column(2);
-document.body.textContent = JSON.stringify(seen);
-</script>"""
+QUICK = {"warm_up_seconds": 0, "duration_seconds": 0, "device": "cpu"}
+MARKUP = "</td><script>document.title='run'</script><img src=x> & $body \"'"
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_page_sorts_and_names_stay_text(tmp_path):
+@pytest.fixture(scope="module")
+def browser():
+    with started_browser() as chromium:
+        yield chromium
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a report's page. None may raise an error, or ask for another file."""
+    faults, path = [], tmp_path / "page.html"
+
+    def open_page(report, screen="laptop"):
+        report.write_html(path)
+        page = browser.new_page(**SCREENS[screen])
+        page.on("pageerror", faults.append)
+        page.on("request", lambda sent: sent.url == path.as_uri() or faults.append(sent.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    assert not faults
+
+
+@pytest.fixture(scope="module")
+def two_decoders(decoder, tmp_path_factory):
+    copy = tmp_path_factory.mktemp("a_folder_with_a_long_name" * 3) / decoder.name
+    return profile(decoder, shutil.copy(decoder, copy), breakdown=True, **QUICK)
+
+
+def is_in_view(page, selector):
+    box = page.locator(selector).first.bounding_box()
+    return box["y"] >= 0 and box["y"] + box["height"] <= page.viewport_size["height"]
+
+
+def test_the_page_sorts_and_finds_and_names_stay_text(visit, tmp_path):
     text = """g (float[128,512] x) => (float[1,1] y) {
         [a] soft = Softmax(x)
         [b] product = MatMul(soft, w)
         [c] y = ReduceMax(product)
     }"""
-    path = write_onnx(tmp_path / "<b>.onnx", text, w=random_weights(512, 512))
+    path = write_onnx(tmp_path / '<b>".onnx', text, w=random_weights(512, 512))
     model = onnx.load(path)
     model.graph.node[0].name = MARKUP
     onnx.save(model, path)
-    page = tmp_path / "page.html"
-    profile(path, device="cpu", warm_up_seconds=0, duration_seconds=0).write_html(page)
-    assert "://" not in page.read_text("utf-8")
+    page = visit(profile(path, **QUICK))
 
-    page.write_text(page.read_text("utf-8").replace("</body>", f"{READER}</body>"), "utf-8")
-    flags = "--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"
-    browser = ["chromium", *flags, f"--user-data-dir={tmp_path / 'browser'}", page.as_uri()]
-    shown = subprocess.run(browser, capture_output=True, text=True, timeout=120).stdout
-    seen = json.loads(unescape(re.search(r"<body>(.*)</body>", shown, re.S)[1]))
+    def column(number):
+        return page.locator(f".layers tr:visible td:nth-child({number})").all_text_contents()
 
-    assert (seen["title"], seen["images"]) == ("Profile of <b>.onnx", 0)
-    assert seen["first"] == [MARKUP, "b", "c"]
-    assert seen["fastest"] == sorted(seen["slowest"]) == seen["slowest"][::-1]
-    assert seen["operators"] == ["MatMul", "ReduceMax", "Softmax"]
-    assert len(seen["bars"]) == 2
-    assert min(seen["bars"]) > 1
+    assert (page.title(), page.locator("img").count()) == ('Profile of <b>".onnx', 0)
+    assert is_in_view(page, ".slowest")
+    page.click("text=All layers")
+    assert column(1) == [MARKUP, "b", "c"]
+    page.click(".layers th >> text=mean ms")
+    slowest = list(map(float, column(3)))
+    page.click(".layers th >> text=mean ms")
+    assert list(map(float, column(3))) == sorted(slowest) == slowest[::-1]
+    page.click(".layers th >> text=operator")
+    assert column(2) == ["MatMul", "ReduceMax", "Softmax"]
+    page.fill("input", "reducemax")
+    assert column(1) == ["c"]
+    assert [svg.locator("rect").count() > 1 for svg in page.locator("svg").all()] == [True, True]
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+def test_a_long_report_starts_with_the_answer_and_fits_the_screen(visit, two_decoders, screen):
+    page = visit(two_decoders, screen)
+    assert page.locator(".limit").first.text_content().startswith("The fastest is")
+    assert is_in_view(page, ".limit")
+    page.locator(".comparison a").last.click()
+    assert is_in_view(page, "#run-2 .figures")
+    assert "layers.*.self_attn" in page.locator("#run-2 .parts").inner_text()
+    page.click("nav >> text=Terms")
+    assert is_in_view(page, "#terms h2")
+    assert is_in_view(page, "nav")
+    page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+    assert fits(page)

@@ -156,7 +156,7 @@ def test_several_ways_give_one_table_and_name_what_failed(command, convolution):
     result = command(
         "profile", convolution, "--precision=fp32,fp16", "--backend=auto,torch", *BRIEF
     )
-    rows = [line.split()[:4] for line in result.out.partition("\nModel ")[2].splitlines()[1:3]]
+    rows = [line.split()[:4] for line in result.out.splitlines()[1:3]]
     assert rows == [["convolution.onnx", "onnxruntime", "cpu", each] for each in ("fp32", "fp16")]
     assert "Not run: convolution.onnx (torch, fp16): The torch backend cannot" in result.out
     assert result.status == 1

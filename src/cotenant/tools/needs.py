@@ -1,5 +1,7 @@
 """Finds what each kind of model says of its inputs."""
 
+from collections.abc import Mapping
+
 from cotenant.backends.framework import FrameworkModel
 from cotenant.backends.runner import Runner
 from cotenant.backends.tensorrt.runner import EngineRunner
@@ -20,6 +22,15 @@ _SHAPE_POSITIONS = {
     "Slice": (1, 2, 3, 4),
     "Tile": (1,),
     "TopK": (1,),
+}
+# And those whose values decide in other ways how much work there is.
+_WORK_POSITIONS = {
+    "Compress": (1,),
+    "If": (0,),
+    "Loop": (0, 1),
+    "NonMaxSuppression": (0, 1),
+    "NonZero": (0,),
+    "Unique": (0,),
 }
 
 
@@ -53,15 +64,27 @@ def needs_of_runner(name: str, runner: Runner) -> Needs:
     )
 
 
+def inputs_that_decide_sizes(model: OnnxModel) -> list[str]:
+    """Those whose values decide the size of a tensor, the branch that runs or a loop's length."""
+    decisive = _decisive(model, {**_SHAPE_POSITIONS, **_WORK_POSITIONS})
+    return [spec.name for spec in model.inputs if spec.name in decisive]
+
+
 def _shape_tensors(model: OnnxModel) -> list[str]:
+    decisive = _decisive(model, _SHAPE_POSITIONS)
+    small = (spec for spec in model.inputs if spec.dtype.kind == "i" and len(spec.shape) <= 1)
+    return [spec.name for spec in small if spec.name in decisive]
+
+
+def _decisive(model: OnnxModel, positions_of: Mapping[str, tuple[int, ...]]) -> set[str]:
+    """The tensors whose values reach one of these inputs of these operators."""
     decisive: set[str] = set()
     for node in reversed(model.proto.graph.node):
         if node.op_type not in ("Shape", "Size") and decisive.intersection(node.output):
             decisive.update(node.input)
-        positions = _SHAPE_POSITIONS.get(node.op_type, ())
+        positions = positions_of.get(node.op_type, ())
         decisive.update(name for index, name in enumerate(node.input) if index in positions)
-    small = (spec for spec in model.inputs if spec.dtype.kind == "i" and len(spec.shape) <= 1)
-    return [spec.name for spec in small if spec.name in decisive]
+    return decisive
 
 
 def _value_ranges(runner: EngineRunner) -> dict[str, ShapeRange]:

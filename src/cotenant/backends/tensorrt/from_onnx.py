@@ -80,7 +80,7 @@ class GrowingEngineRunner(Runner):
     ) -> None:
         """`recipe` has the ranges to start from. Those in `limits` are the user's, and stay."""
         super().__init__(stream)
-        model = recipe.model
+        model = self.model = recipe.model
         self.inputs, self.outputs, self.metadata = model.inputs, model.outputs, model.metadata
         self.shape_ranges = limits
         self._recipe = recipe

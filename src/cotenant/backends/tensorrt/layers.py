@@ -4,10 +4,14 @@ from collections.abc import Callable
 
 from cotenant.backends.layer_samples import Samples
 from cotenant.backends.tensorrt.library import tensorrt
+from cotenant.backends.tensorrt.origins import nodes_of_layers
 from cotenant.backends.tensorrt.runner import EngineRunner
+from cotenant.graph.onnx_model import OnnxModel
 
 
-def sample(engine: EngineRunner, run: Callable[[], object], iterations: int) -> Samples:
+def sample(
+    engine: EngineRunner, run: Callable[[], object], iterations: int, model: OnnxModel | None
+) -> Samples:
     """TensorRT has no way to take a profiler off a context again."""
     reported: list[tuple[str, float]] = []
 
@@ -24,6 +28,9 @@ def sample(engine: EngineRunner, run: Callable[[], object], iterations: int) -> 
         engine.stream.synchronize(spin=True)
         for name, ms in reported if iteration >= 0 else ():
             samples.add(iteration, name, "", ms)
+    if model:
+        for name, nodes in nodes_of_layers(list(samples.layers), model.proto.graph).items():
+            samples.layers[name].nodes = nodes
     return samples
 
 

@@ -1,121 +1,109 @@
-"""A profile as one HTML page, which needs no other file."""
+"""A profile as one HTML page, which needs no other file. The answer comes first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from html import escape
 from importlib import resources
 from string import Template
-from typing import Any
 
-import numpy as np
-
-from cotenant.tables import cell
-from cotenant.tools.profile import text
+from cotenant.tools.profile import content, plots
+from cotenant.tools.profile.layers import at_any_depth, slowest_first
+from cotenant.tools.profile.markup import definitions, folded, table, tag
 from cotenant.tools.profile.results import Profile
-from cotenant.tools.profile.times import PHASES, Times
 
-_BINS = 60
-_TIMELINE_QUERIES = 12
-_WIDTH, _HEIGHT, _LEFT, _RIGHT = 540, 160, 64, 24  # of a plot, and its margins
+_RUN = "run-"  # with a number, the id of a run's section
 
 
 def render(profiles: Sequence[Profile], failures: Sequence[str]) -> str:
-    parts = [_table(*text.summary(profiles))] if len(profiles) > 1 else []
-    parts += [_tag("p", f"Not run: {each}") for each in failures]
-    parts += map(_section, profiles)
+    links, parts = [], [tag("p", f"Not run: {each}", 'class="note"') for each in failures]
+    if len(profiles) > 1:
+        links.append(tag("a", "Comparison", 'href="#comparison"'))
+        parts.append(_comparison(profiles))
+    for number, profile in enumerate(profiles, 1):
+        name = f"Run {number}" if len(profiles) > 1 else "Result"
+        about = f'href="#{_RUN}{number}" title="{escape(content.heading(profile))}"'
+        links.append(tag("a", name, about))
+        parts.append(_section(profile, number, f"{name}. " if len(profiles) > 1 else ""))
+    links.append(tag("a", "Terms", 'href="#terms"'))
+    parts.append(f'<section id="terms"><h2>Terms</h2>{definitions(content.TERMS)}</section>')
     title = ", ".join(dict.fromkeys(each.name for each in profiles))
-    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    return Template(template).substitute(title=escape(title), body="\n".join(parts))
+    template = Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    return template.substitute(title=escape(title), links=" ".join(links), body="\n".join(parts))
 
 
-def _section(profile: Profile) -> str:
-    facts = [*text.facts(profile).items(), *(("Note", note) for note in profile.notes)]
+def _comparison(profiles: Sequence[Profile]) -> str:
+    fastest = min(profiles, key=lambda each: each.milliseconds["latency"].median)
+    answer = f"The fastest is {content.heading(fastest)}. {content.speed(fastest)}"
+    found = content.comparison(profiles)
+    for number, row in enumerate(found.rows, 1):
+        row[0] = f"{number}. {row[0]}"
     parts = [
-        _tag("h2", f"{profile.name}: {profile.placement}"),
-        _tag("p", profile.limit, 'class="limit"'),
-        f"<dl>{''.join(_tag('dt', name) + _tag('dd', value) for name, value in facts)}</dl>",
-        _table(*text.phases(profile)),
-        f'<div class="plots">{_distribution(profile)}{_timeline(profile.times)}</div>',
+        tag("h2", "Comparison"),
+        tag("p", answer, 'class="limit"'),
+        table(found, "comparison", linked_to=_RUN),
     ]
-    if profile.layers:
-        header, rows = text.layer_rows(profile.layers)
-        parts += [
-            _tag("h3", f"Layers, from a separate pass of {profile.layer_iterations} iterations"),
-            _table(["#", *header], ([i, *row] for i, row in enumerate(rows, 1)), kind="layers"),
-        ]
-    return f"<section>{''.join(parts)}</section>"
+    return f'<section id="comparison">{"".join(parts)}</section>'
 
 
-def _tag(name: str, content: str, attributes: str = "") -> str:
-    return f"<{name} {attributes}>{escape(content)}</{name}>"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], kind: str = "") -> str:
-    def data(value: Any) -> str:
-        if isinstance(value, str):
-            return _tag("td", value)
-        return _tag("td", cell(value), f'data-value="{value or 0}"')
-
-    body = list(rows)
-    head = "".join(
-        f'<th class="{"text" if isinstance(value, str) else ""}">{_tag("button", name)}</th>'
-        for name, value in zip(header, body[0], strict=True)
+def _section(profile: Profile, number: int, prefix: str) -> str:
+    drawings = (
+        f'<div class="plots">{plots.distribution(profile)}{plots.timeline(profile.times)}</div>'
     )
-    lines = "\n".join(f"<tr>{''.join(map(data, row))}</tr>" for row in body)
-    return f'<table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{lines}</tbody></table>'
+    parts = [
+        tag("h2", prefix + content.heading(profile)),
+        _figures(profile),
+        tag("p", profile.limit, 'class="limit"'),
+        definitions(content.tensors(profile)),
+        *(tag("p", note, 'class="note"') for note in profile.notes),
+        *(tag("p", remark) for remark in content.remarks(profile)),
+        *_parts(profile),
+        *_layers(profile),
+        folded("Each phase, and how the times vary", _phases(profile) + drawings),
+        folded("How it was run", definitions(content.conditions(profile))),
+    ]
+    return f'<section id="{_RUN}{number}">{"".join(parts)}</section>'
 
 
-class _Plot:
-    """A drawing with milliseconds along its foot."""
-
-    def __init__(self, caption: str, low_ms: float, high_ms: float) -> None:
-        self._caption, self._low, self._span = caption, low_ms, max(high_ms - low_ms, 1e-6)
-        self._shapes = [f'<path class="axis" d="M{_LEFT} {_HEIGHT}H{_WIDTH - _RIGHT}"/>']
-        for ms in np.linspace(low_ms, high_ms, 5):
-            self.label(f"{ms:.4g}", self.x(ms), _HEIGHT + 16, "middle")
-
-    def x(self, ms: float) -> float:
-        return _LEFT + (_WIDTH - _LEFT - _RIGHT) * (ms - self._low) / self._span
-
-    def label(self, content: str, x: float, y: float, anchor: str) -> None:
-        self._shapes.append(_tag("text", content, f'x="{x:.1f}" y="{y}" text-anchor="{anchor}"'))
-
-    def bar(self, ms: Sequence[float], top: float, height: float, kind: str, tip: str) -> None:
-        left, right = map(self.x, ms)
-        self._shapes.append(
-            f'<rect class="{kind}" x="{left:.1f}" width="{max(right - left - 0.5, 0.5):.1f}" '
-            f'y="{top:.1f}" height="{height:.1f}">{_tag("title", tip)}</rect>'
-        )
-
-    def __str__(self) -> str:
-        drawing = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT + 22}">{"".join(self._shapes)}</svg>'
-        return f"<figure>{_tag('figcaption', self._caption)}{drawing}</figure>"
-
-
-def _distribution(profile: Profile) -> _Plot:
+def _figures(profile: Profile) -> str:
     latency = profile.milliseconds["latency"]
-    counts, edges = np.histogram(profile.times.of("latency").clip(max=latency.p99), _BINS)
-    plot = _Plot("Queries by latency, in ms; the last bar holds all from p99", edges[0], edges[-1])
-    tallest = _HEIGHT - 20
-    plot.label(str(counts.max()), _LEFT - 8, _HEIGHT - tallest + 8, "end")
-    for count, start, end in zip(counts, edges, edges[1:], strict=False):
-        if count:
-            height = max(tallest * count / counts.max(), 1)
-            tip = f"{count} from {start:.4g} to {end:.4g} ms"
-            plot.bar((start, end), _HEIGHT - height, height, "even", tip)
-    plot.bar((latency.median, latency.median), 16, _HEIGHT - 16, "marker", "median")
-    plot.label("median", plot.x(latency.median), 12, "middle")
-    return plot
+    figures = {
+        "median latency": f"{latency.median:.3f} ms",
+        "p99 latency": f"{latency.p99:.3f} ms",
+        "queries a second": f"{profile.queries_per_second:,.1f}",
+    }
+    items = (f"<li>{tag('b', value)} {escape(name)}</li>" for name, value in figures.items())
+    return f'<ul class="figures">{"".join(items)}</ul>'
 
 
-def _timeline(times: Times) -> _Plot:
-    spans = times.spans_ms[len(times) // 2 :][:_TIMELINE_QUERIES]
-    spans = spans - spans.min()
-    plot = _Plot(f"Timeline of {len(spans)} queries from mid-run, in ms", 0, spans.max())
-    for row, phase in enumerate(PHASES):
-        top = 12 + 36 * row
-        plot.label(phase.replace("_", " "), _LEFT - 8, top + 17, "end")
-        for query, (start, end) in enumerate(spans[:, row]):
-            if end > start:
-                tip = f"query {query + 1}: {end - start:.4g} ms"
-                plot.bar((start, end), top, 26, "odd" if query % 2 else "even", tip)
-    return plot
+def _phases(profile: Profile) -> str:
+    header, rows = content.phases(profile)
+    named = [[content.Named(f"{name}, in ms", ()), *times] for name, *times in rows]
+    return table(content.Table(["Phase", *header[1:]], named), "phases")
+
+
+def _parts(profile: Profile) -> list[str]:
+    if not (breakdown := profile.breakdown):
+        return []
+    return [
+        tag("h3", "Time by part"),
+        table(content.parts(breakdown), "parts"),
+        tag("p", f"{breakdown.verdict} Method: {breakdown.method}", 'class="caption"'),
+    ]
+
+
+def _layers(profile: Profile) -> list[str]:
+    if not profile.layers:
+        return []
+    slowest = slowest_first(profile.layers)[: content.SLOWEST_LAYERS]
+    header, rows = content.layers(at_any_depth(profile.layers), profile)
+    in_order = content.Table([*header, "order"], [[*row, n] for n, row in enumerate(rows, 1)])
+    caption = (
+        f"They were timed in a separate pass of {profile.layer_iterations} iterations. Their "
+        "times include the profiler's own cost, so they can add up to more than the latency."
+    )
+    search = '<input type="search" placeholder="Find a layer or a node" aria-label="Find a layer">'
+    return [
+        tag("h3", "The slowest layers"),
+        table(content.layers(slowest, profile), "slowest"),
+        tag("p", caption, 'class="caption"'),
+        folded(f"All layers ({len(rows)})", search + table(in_order, "layers")),
+    ]

@@ -10,7 +10,8 @@ from cotenant.graph.agreement import HostTensors
 from cotenant.models.model import Placement
 from cotenant.tables import printable, shortened
 from cotenant.tensors import TensorSpec
-from cotenant.tools.profile.layers import Layer
+from cotenant.tools.profile.layers import Layer, slowest_first
+from cotenant.tools.profile.parts import Breakdown
 from cotenant.tools.profile.settings import Settings
 from cotenant.tools.profile.times import Statistics, Times
 
@@ -22,17 +23,28 @@ class Profile:
     """One model, in one backend and precision."""
 
     name: str
+    variant: str = ""  # of a model that was timed at several shapes, which of them this is
     placement: Placement
     settings: Settings  # those in force, which may be fewer than were asked for
     inputs: tuple[TensorSpec, ...]
+    generated_inputs: tuple[str, ...] = ()  # the names of those whose values were made up
     gpu_bytes: int
     notes: tuple[str, ...]
     layers: tuple[Layer, ...] = ()
     layer_iterations: int = 0
+    breakdown: Breakdown | None = None  # if its parts were timed
     times: Times = field(repr=False)
     times_together: Times | None = field(default=None, repr=False)
     outputs: HostTensors = field(repr=False, compare=False)
     layer_info: str | None = field(default=None, repr=False)
+
+    def with_notes(self, *notes: str) -> "Profile":
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
+    @property
+    def output_specs(self) -> tuple[TensorSpec, ...]:
+        """With the shapes that the outputs really had."""
+        return tuple(TensorSpec(name, a.dtype, a.shape) for name, a in self.outputs.items())
 
     @property
     def queries_per_second(self) -> float:
@@ -73,13 +85,18 @@ class Profile:
         return f"The GPU's compute limits it{self._heaviest()}."
 
     def _heaviest(self) -> str:
-        if not self.layers:
-            return ""
         shares: dict[str, float] = collections.defaultdict(float)
-        for layer in self.layers:
-            shares[layer.operator or layer.name] += layer.percent
+        if self.breakdown:
+            for part in self.breakdown.parts:
+                shares[part.kind] += part.percent
+        else:
+            for layer in slowest_first(self.layers):
+                shares[layer.operator or layer.name] += layer.percent
+        if not shares:
+            return ""
         name = max(shares, key=shares.__getitem__)
-        return f", and {printable(shortened(name))} takes {shares[name]:.0f}% of the layers' time"
+        whose = "parts'" if self.breakdown else "layers'"
+        return f", and {printable(shortened(name))} takes {shares[name]:.0f}% of the {whose} time"
 
     def to_dict(self) -> dict[str, Any]:
         def measured(times: Times) -> dict[str, Any]:
@@ -92,9 +109,12 @@ class Profile:
         together = self.times_together
         return {
             "name": self.name,
+            "variant": self.variant,
             "placement": dataclasses.asdict(self.placement),
             "settings": dataclasses.asdict(self.settings),
             "inputs": [spec.to_dict() for spec in self.inputs],
+            "generated_inputs": list(self.generated_inputs),
+            "outputs": [spec.to_dict() for spec in self.output_specs],
             **measured(self.times),
             "together": together and {**measured(together), "slowdown": self.slowdown},
             "gpu_bytes": self.gpu_bytes,
@@ -102,4 +122,5 @@ class Profile:
             "notes": list(self.notes),
             "layer_iterations": self.layer_iterations,
             "layers": [dataclasses.asdict(layer) for layer in self.layers],
+            "breakdown": self.breakdown and self.breakdown.to_dict(),
         }
