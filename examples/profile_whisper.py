@@ -4,6 +4,7 @@
 
 It exports the decoder, builds an engine, and runs a trtexec command line with `cotenant profile`
 in the place of `trtexec`. Without a GPU, the same flags profile the ONNX file on the CPU.
+Add --breakdown for the time of its attentions, feed-forwards and output projection.
 It needs the extra `huggingface`, unless it is given the ONNX file.
 """
 
@@ -61,10 +62,11 @@ def main() -> int:
     out.mkdir(parents=True, exist_ok=True)
 
     onnx = arguments.onnx or export_decoder(arguments.weights, out / "whisper-tiny-decoder.onnx")
-    model = f"--onnx={onnx}"
+    model = [f"--onnx={onnx}"]
     if inspect(onnx).placement.backend == "tensorrt":
-        model = f"--loadEngine={build(onnx, out / 'whisper-tiny-decoder-sim.engine').path}"
-    flags = [model, f"--exportProfile={out / 'profile.json'}", "--verbose", *SWITCHES, *more_flags]
+        engine = build(onnx, out / "whisper-tiny-decoder-sim.engine").path
+        model = [f"--loadEngine={engine}", f"--built-from={onnx}"]
+    flags = [*model, f"--exportProfile={out / 'profile.json'}", "--verbose", *SWITCHES, *more_flags]
     return subprocess.run([sys.executable, "-m", "cotenant", "profile", *flags]).returncode
 
 

@@ -133,3 +133,9 @@ def test_sets_of_shapes_that_make_no_sense_are_refused(command, reshaping, flags
     result = command("profile", reshaping, *flags, *BRIEF)
     assert (result.status, result.out) == (2, "")
     assert message in result.err
+
+
+def test_a_guess_at_many_caches_is_mentioned_once(decoder):
+    text = str(profile(decoder, layers=False, device="cpu", **QUICK))
+    assert text.count("is a guess") == 1
+    assert "Note: past.0.key and 5 more: float32 [1, 2, ?, 8] has free dimensions" in text

@@ -98,6 +98,21 @@ def _listed(specs: Sequence[TensorSpec]) -> str:
     return "; ".join(f"{first_and_count(names)}: {form}" for form, names in alike.items())
 
 
+def notes(profile: Profile) -> list[str]:
+    """What is said in the same words of many inputs, such as a decoder's caches, is said once."""
+    inputs = {spec.name for spec in profile.inputs}
+    subjects: dict[str, list[str]] = {}
+    for note in profile.notes:
+        name, _, rest = note.partition(": ")
+        if name in inputs:
+            subjects.setdefault(rest, []).append(name)
+        else:
+            subjects[note] = []
+    return [
+        f"{first_and_count(names)}: {said}" if names else said for said, names in subjects.items()
+    ]
+
+
 def conditions(profile: Profile) -> dict[str, str]:
     found = {
         "Placement": profile.placement.reason,

@@ -13,9 +13,9 @@ from cotenant.graph.precision import to_fp16
 from cotenant.graph.shapes import batch_change, with_shapes
 from cotenant.models.model import residency_of
 from cotenant.tables import shortened
-from cotenant.tools.profile.cutting import cut, without_branches
+from cotenant.tools.profile.cutting import Cutting, cut, without_branches
 from cotenant.tools.profile.layers import Layer, graph_of
-from cotenant.tools.profile.parts import time_parts
+from cotenant.tools.profile.parts import Breakdown, time_parts
 from cotenant.tools.profile.results import Profile
 from cotenant.tools.profile.trial import Trial
 
@@ -27,7 +27,7 @@ def with_parts(trial: Trial, rounds: int, *, is_asked_for: bool) -> Profile:
     """Unless they are asked for, the parts are timed only where a fused layer hides the time."""
     found = trial.profile
     hider = _hiding_layer(found.layers)
-    if not (is_asked_for or hider):
+    if not (is_asked_for or hider or _hides_branches(trial)):
         return found
     model = _graph_that_runs(trial)
     if model is None:
@@ -35,12 +35,13 @@ def with_parts(trial: Trial, rounds: int, *, is_asked_for: bool) -> Profile:
         if found.placement.backend == "tensorrt":
             fix = "Name the file that the engine was built from, with --built-from or built_from=."
         return found.with_notes(f"Its parts can be timed only from an ONNX graph. {fix}")
-    if not is_asked_for and hider and not _is_worth_opening(hider, model):
-        return found
+    is_wanted = is_asked_for or (hider and _is_worth_opening(hider, model))
     try:
         inputs = _typed_for(model, trial.inputs.arrays)
         model, taken = without_branches(model, inputs)
         found = found.with_notes(*_branch_notes(taken, found.layers))
+        if not is_wanted:
+            return found
         cuttings = cut(model, inputs)
         if sum(len(each.blocks) for each in cuttings) < 2:
             return found.with_notes("Its graph is one block, so it has no parts to time.")
@@ -49,25 +50,35 @@ def with_parts(trial: Trial, rounds: int, *, is_asked_for: bool) -> Profile:
                 f"To see inside its fused layers takes {len(cuttings)} more engines. "
                 "Ask for that with --breakdown or breakdown=True."
             )
-        # It is loaded again, since the layer pass has left a profiler on the first.
-        with trial.subject.load(trial.options, trial.request)[0] as whole:
-            breakdown = time_parts(
-                cuttings,
-                residency_of(whole).runner,
-                trial.inputs.arrays,
-                _options_for_parts(trial),
-                rounds=rounds,
-                warm_up_seconds=found.settings.warm_up_seconds,
-            )
+        return dataclasses.replace(found, breakdown=_timed(cuttings, trial, rounds))
     except CotenantError as error:  # the rest is still worth having
         return found.with_notes(f"Its parts could not be timed. {error}")
-    return dataclasses.replace(found, breakdown=breakdown)
+
+
+def _timed(cuttings: Sequence[Cutting], trial: Trial, rounds: int) -> Breakdown:
+    placement = trial.profile.placement
+    # The graph has its precision already. A part of a split model goes wherever it can.
+    options = LoadOptions(device=placement.device, plugins=trial.options.plugins)
+    options = options.updated({"backend": "auto" if placement.pieces else placement.backend})
+    # The whole is loaded again, since the layer pass has left a profiler on the first.
+    whole, inputs = trial.subject.load(trial.options, trial.request)
+    with whole:
+        runner, warm_up_seconds = residency_of(whole).runner, trial.profile.settings.warm_up_seconds
+        return time_parts(
+            cuttings, runner, inputs.arrays, options, rounds=rounds, warm_up_seconds=warm_up_seconds
+        )
 
 
 def _hiding_layer(layers: Sequence[Layer]) -> Layer | None:
     stretches = (each for each in layers if each.backend == "tensorrt" and is_stretch(each.name))
     slowest = max(stretches, key=lambda layer: layer.percent, default=None)
     return slowest if slowest and slowest.percent >= _HIDING_PERCENT else None
+
+
+def _hides_branches(trial: Trial) -> bool:
+    """TensorRT's profiler does not say which branch ran."""
+    is_engine = any(layer.backend == "tensorrt" for layer in trial.profile.layers)
+    return is_engine and isinstance(trial.source, OnnxModel) and trial.source.has_control_flow
 
 
 def _is_worth_opening(layer: Layer, model: OnnxModel) -> bool:
@@ -101,11 +112,3 @@ def _branch_notes(taken: dict[str, str], layers: Sequence[Layer]) -> list[str]:
         for name, branch in taken.items()
         if name not in reported
     ]
-
-
-def _options_for_parts(trial: Trial) -> LoadOptions:
-    """The graph has its precision already. A part of a split model goes wherever it can."""
-    placement = trial.profile.placement
-    backend = "auto" if placement.pieces else placement.backend
-    options = LoadOptions(device=placement.device, plugins=trial.options.plugins)
-    return options.updated({"backend": backend})

@@ -53,7 +53,7 @@ def _section(profile: Profile, number: int, prefix: str) -> str:
         _figures(profile),
         tag("p", profile.limit, 'class="limit"'),
         definitions(content.tensors(profile)),
-        *(tag("p", note, 'class="note"') for note in profile.notes),
+        *(tag("p", note, 'class="note"') for note in content.notes(profile)),
         *(tag("p", remark) for remark in content.remarks(profile)),
         *_parts(profile),
         *_layers(profile),

@@ -57,7 +57,10 @@ class Breakdown:
         )
         if abs(ratio - 1) <= _TRUSTED_GAP:
             return found
-        return f"{found} They run otherwise apart than together, so the shares are only a guide."
+        return (
+            f"{found} So the shares are only a guide: either the parts run differently apart, or "
+            "other programs disturbed the timing."
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self), "sum_ms": self.sum_ms}

@@ -26,7 +26,7 @@ def report_text(
 
 def _paragraphs(profile: Profile, all_layers: bool) -> list[str]:
     answer = [content.heading(profile), content.speed(profile), profile.limit]
-    notes = [f"Note: {note}" for note in profile.notes]
+    notes = [f"Note: {note}" for note in content.notes(profile)]
     found = [_lines([*answer, *_labelled(content.tensors(profile)), *notes])]
     if remarks := content.remarks(profile):
         found.append(_lines(remarks))
