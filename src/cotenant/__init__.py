@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     )
     from cotenant.models.loading import load as load
     from cotenant.models.model import Model as Model, Placement as Placement
+    from cotenant.models.steps import Steps as Steps
     from cotenant.picture_models.detector_model import Detector as Detector
     from cotenant.pipeline.pipeline import Pipeline as Pipeline
     from cotenant.pipeline.run import Run as Run
@@ -98,6 +99,7 @@ _HOMES = {
     "Source": "data.source",
     "SourceError": "errors",
     "Stage": "runtime.stage",
+    "Steps": "models.steps",
     "Summary": "runtime.summary",
     "TensorSpec": "tensors",
     "Timers": "tools.timers",

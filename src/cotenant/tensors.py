@@ -1,14 +1,19 @@
 """Names, types and shapes of a model's tensors, and whether arrays fit them."""
 
+import fnmatch
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cotenant.errors import InputError, unknown
+from cotenant.nested import named_arrays
 
 Shape = tuple[int, ...]
+_Value = TypeVar("_Value")
+
+LEFT_PADDING = "left_padding"  # a decoder's input: how many slots of each row are to be ignored
 
 
 @dataclass(frozen=True)
@@ -88,10 +93,39 @@ def name_inputs(specs: Sequence[TensorSpec], given: Any) -> Mapping[str, Any]:
                 f"Pass a dict with an array for each of: {'; '.join(map(str, specs))}."
             )
         return {specs[0].name: given}
-    check_input_names(specs, given)
+    given = flat_inputs(specs, given)
     if missing := [str(spec) for spec in specs if spec.name not in given]:
         raise InputError(f"Missing input {'; '.join(missing)}.")
     return given
+
+
+def flat_inputs(specs: Sequence[TensorSpec], given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Name the arrays of any nested input one by one, and check that the model has them all."""
+    known = [spec.name for spec in specs]
+    if all(name in known for name in given):
+        return given
+    flat: dict[str, Any] = {}
+    for name, value in given.items():
+        inside = {} if name in known else dict(named_arrays(value, name))
+        flat.update(inside or {name: value})
+    check_input_names(specs, flat)
+    return flat
+
+
+def inputs_matching(key: str, names: Collection[str]) -> list[str]:
+    """The input that is called `key`, or else those that fit it as a pattern such as "past*"."""
+    return [key] if key in names else [name for name in names if fnmatch.fnmatchcase(name, key)]
+
+
+def by_input_name(given: Mapping[str, _Value], names: Collection[str]) -> dict[str, _Value]:
+    """An input's own name counts first, and then the last pattern that fits it.
+
+    A key that fits nothing is kept, for `check_input_names` to refuse.
+    """
+    found = {}
+    for key in sorted(given, key=lambda each: each in names):
+        found.update(dict.fromkeys(inputs_matching(key, names) or [key], given[key]))
+    return found
 
 
 def check_input_names(specs: Sequence[TensorSpec], names: Collection[str]) -> None:
@@ -117,7 +151,8 @@ def check_arrays(
                 f"The input {spec.name!r} must have the shape {format_shape(spec.shape)}, not "
                 f"{format_shape(array.shape)}." + " Add a batch axis with x[None]." * lacks_batch
             )
-        if spec.name in ranges and array.size and array.shape not in ranges[spec.name]:
+        has_rows = array.shape[:1] != (0,)
+        if spec.name in ranges and has_rows and array.shape not in ranges[spec.name]:
             raise InputError(
                 f"The input {spec.name!r} must be within {ranges[spec.name]}, not "
                 f"{format_shape(array.shape)}. Keep to that, or build the model for other shapes."

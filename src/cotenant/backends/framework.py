@@ -5,6 +5,7 @@ import logging
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from cotenant.backends.runner import Runner
 from cotenant.device.gpu import Gpu
@@ -13,7 +14,7 @@ from cotenant.errors import CotenantError, ModelError
 from cotenant.graph.agreement import HostTensors
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.locks import ForkAwareLock
-from cotenant.tensors import Shape, TensorSpec
+from cotenant.tensors import Shape, TensorSpec, name_inputs
 
 ONNX_OPSET = 18
 _LONGEST_CAUSE = 600  # characters; a framework's message may hold a whole graph
@@ -25,13 +26,21 @@ class FrameworkModel(ABC):
 
     backend: str
     title: str  # the framework and its version
+    part: str | None = None  # of a model that generates text
 
     def __init__(self, name: str, inputs: tuple[TensorSpec, ...]) -> None:
         self.name = name
         self.inputs = inputs  # an empty shape means that even the rank is unknown
         self.outputs: tuple[TensorSpec, ...] = ()  # empty if only running the model can tell
         self.usual_shapes: Mapping[str, Shape] = {}  # sizes to try where dimensions are free
+        self.dimension_names: Mapping[str, tuple[str, ...]] = {}  # empty for a fixed dimension
         self.metadata: dict[str, str] = {}
+
+    def name_example(self, given: Any) -> Mapping[str, Any]:
+        """The arrays in `example_inputs`, by input name."""
+        if isinstance(given, tuple | list) and len(given) == len(self.inputs):
+            given = {spec.name: array for spec, array in zip(self.inputs, given, strict=True)}
+        return name_inputs(self.inputs, given)
 
     @abstractmethod
     def why_not_on(self, gpu: Gpu) -> str | None:

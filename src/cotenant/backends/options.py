@@ -15,10 +15,12 @@ from cotenant.writing import StrPath
 
 Backend = Literal["auto", "tensorrt", "onnxruntime", "torch", "tensorflow"]
 Precision = Literal["fp32", "fp16", "auto"]
+Part = Literal["encoder", "decoder"]
 # One shape, or the smallest, optimal and largest.
 ShapeOption = Sequence[int] | Sequence[Sequence[int]]
 
 BACKENDS: tuple[str, ...] = get_args(Backend)
+PARTS: tuple[str, ...] = get_args(Part)
 ONNX_BACKENDS = ("tensorrt", "onnxruntime")
 PRECISIONS: tuple[str, ...] = get_args(Precision)
 
@@ -34,6 +36,7 @@ class ToolKeywords(BasicKeywords, total=False):
 
     input_names: Sequence[str]
     output_names: Sequence[str]
+    part: Part | None
 
 
 class PipelineKeywords(BasicKeywords, total=False):
@@ -61,6 +64,7 @@ class LoadOptions:
     trust_code: bool = False
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
+    part: Part | None = None
     # The rest are the pipeline's, and no keywords of `load`.
     graph_count: int = 1  # how many shapes keep a CUDA graph at once, sharing one engine
     workspace_bytes: int | None = None
@@ -70,6 +74,8 @@ class LoadOptions:
         check_device_name(self.device)
         check_choice("backend", self.backend, BACKENDS)
         check_choice("precision", self.precision, PRECISIONS)
+        if self.part is not None:
+            check_choice("part", self.part, PARTS)
         if self.backend == "tensorrt" and self.device == "cpu":
             raise UsageError("TensorRT runs only on a GPU. Choose another backend or device.")
         if not isinstance(self.trust_code, bool):  # the text "false" would count as consent
@@ -86,6 +92,10 @@ class LoadOptions:
         plugins = (Path(path).expanduser().resolve() for path in _several(given.pop("plugins", ())))
         return dataclasses.replace(self, plugins=(*self.plugins, *plugins), **given)
 
+    def for_export(self) -> "LoadOptions":
+        """Without the options that choose what of a framework's model is exported."""
+        return dataclasses.replace(self, input_names=(), output_names=(), part=None)
+
     def require_trust(self, danger: str) -> None:
         if not self.trust_code:
             raise ModelError(
@@ -96,18 +106,18 @@ class LoadOptions:
 def shape_range(name: str, option: Any) -> ShapeRange:
     def is_shape(value: Any) -> bool:
         return isinstance(value, Sequence) and all(
-            isinstance(size, numbers.Integral) and int(size) > 0 for size in value
+            isinstance(size, numbers.Integral) and int(size) >= 0 for size in value
         )
 
-    if is_shape(option):
-        return ShapeRange.exactly([int(size) for size in option])
-    if isinstance(option, Sequence) and len(option) == 3 and all(map(is_shape, option)):
-        found = ShapeRange(*(tuple(map(int, shape)) for shape in option))
-        if len({len(shape) for shape in option}) == 1 and found.optimal in found:
+    three = [option] * 3 if is_shape(option) else option
+    if isinstance(three, Sequence) and len(three) == 3 and all(map(is_shape, three)):
+        found = ShapeRange(*(tuple(map(int, shape)) for shape in three))
+        is_ordered = len({len(shape) for shape in three}) == 1 and found.optimal in found
+        if is_ordered and found.largest[:1] != (0,):
             return found
     raise UsageError(
         f"shapes[{name!r}] is {option!r}. Give a shape of positive sizes, like (8, 3, 224, 224), "
-        "or three shapes: the smallest, the optimal and the largest."
+        "or three shapes: the smallest, the optimal and the largest. A cache's length may be 0."
     )
 
 

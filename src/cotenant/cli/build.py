@@ -12,7 +12,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help="an ONNX, PyTorch or TensorFlow model")
     add("--onnx", metavar="FILE", help="the same as MODEL")
-    add("--out", "--saveEngine", required=True, metavar="FILE", help="the engine to write")
+    add(
+        "--out",
+        "--saveEngine",
+        required=True,
+        metavar="FILE",
+        help="the engine to write, or a .onnx file to keep the checked export in",
+    )
     add("--precision", default="fp32", choices=PRECISIONS)
     model_arguments.add_loading_arguments(parser)
     model_arguments.add_input_arguments(parser)

@@ -6,7 +6,7 @@ import logging
 import sys
 from typing import Any, get_type_hints
 
-from cotenant.backends.options import LoadOptions, ToolKeywords
+from cotenant.backends.options import PARTS, LoadOptions, ToolKeywords
 from cotenant.cli import trtexec
 from cotenant.errors import CotenantError, UsageError
 from cotenant.models.files import files_named
@@ -29,6 +29,7 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     plugins = "--plugins", "--staticPlugins", "--dynamicPlugins"
     add(*plugins, action="append", default=[], metavar="LIBRARY", help="of TensorRT plugins")
     add("--trust-code", action="store_true", help="allow a file that runs code as it is read")
+    add("--part", choices=PARTS, help="of a transformers model that generates text")
     for side in "input", "output":
         about = f"the {side}s of a TensorFlow graph"
         add(f"--{side}-names", type=comma_list, default=(), metavar="A,B", help=about)
@@ -41,7 +42,11 @@ def add_input_arguments(parser: argparse.ArgumentParser, *, many_sets: bool = Fa
         "default": [],
         "metavar": "NAME:1x3x224x224,...",
     }
-    add("--shapes", **repeated, help="for a shape tensor, its values")
+    add(
+        "--shapes",
+        **repeated,
+        help="NAME may be a pattern, as in past*; for a shape tensor, its values",
+    )
     for flag in "--minShapes", "--optShapes", "--maxShapes":
         add(flag, **repeated, help="the range to build for" if flag == "--minShapes" else None)
     repeated["metavar"] = "NAME:FILE,..."

@@ -70,11 +70,12 @@ def named_values(flag: str, texts: Iterable[str], example: str) -> dict[str, str
 def shapes(flag: str, texts: Iterable[str]) -> dict[str, Shape]:
     found = {}
     for name, text in named_values(flag, texts, "1x3x224x224").items():
-        if not _SHAPE.fullmatch(text) or 0 in (shape := tuple(map(int, text.lower().split("x")))):
+        if not _SHAPE.fullmatch(text) or (flag != "--minShapes" and re.match("0+x", text, re.I)):
             raise MalformedError(
-                f"{flag} gives {name!r} the shape {text!r}. Write sizes above 0, like 1x3x224x224."
+                f"{flag} gives {name!r} the shape {text!r}. Write sizes like 1x3x224x224, "
+                "with a batch above 0."
             )
-        found[name] = shape
+        found[name] = tuple(map(int, text.lower().split("x")))
     return found
 
 

@@ -61,7 +61,8 @@ class CudaStream(Stream):
         self.device.__exit__(kind, error, trace)
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
-        memory = self.device.pool.malloc(math.prod(shape) * np.dtype(dtype).itemsize)
+        # TensorRT and ONNX Runtime require an address even of an array with nothing in it.
+        memory = self.device.pool.malloc(max(math.prod(shape), 1) * np.dtype(dtype).itemsize)
         return self.xp.ndarray(shape, dtype, memory)
 
     def view(

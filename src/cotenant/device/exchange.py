@@ -99,7 +99,7 @@ def _run_through_host(
 def _make_usable(array: Array, stream: CudaStream) -> Array:
     """`array` itself if a backend can read it, or else a copy that one can."""
     if not array.size:
-        return array
+        return stream.empty(array.shape, array.dtype)
     context, _ = stream.device.driver.pointer_owner(array.data.ptr)
     if context not in (0, stream.device.context):
         array = _copy_from_context(array, context, stream)

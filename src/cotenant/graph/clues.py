@@ -88,8 +88,7 @@ def _top_k_indices(graph: onnx.GraphProto) -> set[str]:
 
 
 def _length(model: OnnxModel, name: str, axis: int) -> int | None:
-    inferred = onnx.shape_inference.infer_shapes(_up_to(model, name).proto, data_prop=True)
-    dims = inferred.graph.output[0].type.tensor_type.shape.dim
+    dims = _up_to(model, name).inferred_graph(data_prop=True).output[0].type.tensor_type.shape.dim
     return (dims[axis].dim_value or None) if -len(dims) <= axis < len(dims) else None
 
 

@@ -10,9 +10,13 @@ from onnx.external_data_helper import load_external_data_for_tensor, uses_extern
 from cotenant.errors import ModelError
 
 
-def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def stored_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for body in (proto.graph, *proto.functions):
-        yield from filter(uses_external_data, _tensors(body))
+        yield from _tensors(body)
+
+
+def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    return filter(uses_external_data, stored_tensors(proto))
 
 
 def location_of(tensor: onnx.TensorProto) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import graphlib
 import hashlib
+import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import onnx
 from numpy.typing import NDArray
 
 from cotenant.errors import ModelError
+from cotenant.graph import large_models
 from cotenant.graph.external_weights import external_tensors, read_external_weights
 from cotenant.tensors import TensorSpec
 
@@ -89,15 +92,60 @@ class OnnxModel:
         copy.CopyFrom(self.proto)
         return copy
 
-    def serialize(self) -> bytes:
+    @functools.cached_property
+    def is_large(self) -> bool:
+        return large_models.is_large(self.proto)
+
+    def serialize(self, weights_file: str = "") -> bytes:
+        """A large model is given without its weights, which it says are in `weights_file`."""
         try:
-            return self.proto.SerializeToString()
+            return self._within_limit(weights_file).SerializeToString()
         except Exception as error:
-            raise ModelError(f"{self.name} is past the limit of 2 GB for an ONNX model.") from error
+            raise ModelError(
+                f"{self.name} has more than 2 GB inside its nodes or branches. Export it with "
+                "its weights as initializers of the main graph."
+            ) from error
+
+    def save(self, path: Path) -> None:
+        """A large model's weights go in a second file, beside it."""
+        weights = large_models.weights_beside(path)
+        path.write_bytes(self.serialize(weights.name))
+        if self.is_large:
+            large_models.write_weights(self.proto, weights)
+
+    @contextlib.contextmanager
+    def as_bytes_or_path(self) -> Iterator[bytes | str]:
+        """For a runtime to read. A large model is written to a temporary folder."""
+        if not self.is_large:
+            yield self.serialize()
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.onnx")
+            try:
+                self.save(path)
+            except OSError as error:
+                raise ModelError(
+                    f"{self.name} is over 2 GB, so it needs a copy in {path.parent.parent}: "
+                    f"{error.strerror}. Set TMPDIR to a folder with room for it."
+                ) from error
+            yield str(path)
+
+    def inferred_graph(self, *, data_prop: bool = False) -> onnx.GraphProto:
+        """The graph with the types and shapes that ONNX can infer. It may lack its weights."""
+        return onnx.shape_inference.infer_shapes(self._within_limit(), data_prop=data_prop).graph
+
+    def _within_limit(self, weights_file: str = "") -> onnx.ModelProto:
+        if self.is_large:
+            return large_models.without_weights(self.proto, weights_file)
+        return self.proto
 
     @functools.cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.serialize()).hexdigest()
+        digest = hashlib.sha256(self.serialize())
+        if self.is_large:
+            for tensor in self.proto.graph.initializer:
+                digest.update(tensor.raw_data)
+        return digest.hexdigest()
 
     @functools.cached_property
     def has_fixed_shapes(self) -> bool:

@@ -46,7 +46,9 @@ def with_shapes(model: OnnxModel, shapes: Mapping[str, Shape]) -> OnnxModel:
     for value in graph.input:
         dims = value.type.tensor_type.shape.dim  # there are none if the rank is unknown
         for axis, size in enumerate(shapes.get(value.name, ())):
-            (dims[axis] if axis < len(dims) else dims.add()).dim_value = size
+            dim = dims[axis] if axis < len(dims) else dims.add()
+            if size:  # runtimes disagree on what a stated size of 0 means, so that stays free
+                dim.dim_value = size
     for value in graph.output:
         dims = value.type.tensor_type.shape.dim
         if change and dims and dims[0].dim_value == change[0]:
@@ -69,7 +71,7 @@ def with_free_batch(model: OnnxModel, fixed: int) -> OnnxModel:
         if value.name in names and dims and dims[0].dim_value == fixed:
             dims[0].dim_param = "batch"
     batched = next(spec.name for spec in model.inputs if spec.shape[:1] == (fixed,))
-    inferred = onnx.shape_inference.infer_shapes(model.proto).graph
+    inferred = model.inferred_graph()
     batch_first = {
         value.name
         for value in (*inferred.input, *inferred.value_info)

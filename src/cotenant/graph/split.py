@@ -68,7 +68,7 @@ def _turns(model: OnnxModel, refused: Set[int]) -> dict[int, list[int]]:
 
 
 def _value_types(model: OnnxModel) -> dict[str, onnx.ValueInfoProto]:
-    graph = onnx.shape_inference.infer_shapes(model.proto, data_prop=True).graph
+    graph = model.inferred_graph(data_prop=True)
     values = (*graph.value_info, *graph.input, *graph.output)
     return {value.name: value for value in values if value.type.tensor_type.elem_type}
 

@@ -41,6 +41,8 @@ def _ancestry(source: Any) -> set[tuple[str, str]]:
 
 
 def open_framework_model(source: Any, options: LoadOptions) -> FrameworkModel:
+    if isinstance(source, FrameworkModel):
+        return source
     if isinstance(source, FrameworkFile):
         return _read(source.path, options)
     if isinstance(source, HubName):
@@ -51,9 +53,9 @@ def open_framework_model(source: Any, options: LoadOptions) -> FrameworkModel:
     if ancestry & {("torch", "Module"), ("torch", "ExportedProgram")}:
         from cotenant.backends.torch.model import TorchModel
 
-        with explained(f"Cannot load the {kind}"), hushed("torch"):
+        with explained(f"Cannot load the {kind}"), hushed("torch", "transformers"):
             if ("torch", "Module") in ancestry:
-                return TorchModel.of_module(source, kind, options.example_inputs)
+                return _torch_loader().read_module(source, kind, options)
             return TorchModel.of_program(source, kind)
     if ancestry & {("keras", "Model"), ("tf_keras", "Model")}:
         return tensorflow_loader.of_keras_model(source, options, source.name)

@@ -1,5 +1,6 @@
 """`cotenant.load`."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from cotenant.device.gpu import Gpu
 from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Stream
 from cotenant.errors import DeviceError, UsageError
+from cotenant.graph.dimension_ranges import completed_ranges
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.models import framework_sources
 from cotenant.models.batching import BatchingModel, options_for_batches
@@ -50,7 +52,8 @@ def load(model: Any, *, max_batch: int | None = None, **options: Unpack[LoadKeyw
         backend: "auto" takes the fastest that works for ONNX, and otherwise the model's own
             framework. "tensorrt" and "onnxruntime" export a model, and check the export.
         precision: "fp32" by default. "fp16" is checked, and "auto" keeps it only if it passes.
-        shapes: By input name, one shape or the smallest, optimal and largest.
+        part: "encoder" or "decoder", of a transformers model that generates text.
+        shapes: By input name or by a pattern, one shape or the smallest, optimal and largest.
         example_inputs: Real inputs, to check rewrites with and to size an engine by.
         plugins: Shared libraries of TensorRT plugins.
         cuda_graph: Replay the model's launches as one graph, which helps small models most.
@@ -111,6 +114,9 @@ def _take_residence(source: Any, options: LoadOptions) -> Residency:
     try:
         with stream:  # frameworks may start CUDA even as they read a model
             source = _opened(source, options)
+            if not isinstance(source, Path):
+                shapes = completed_ranges(source, options.shapes)
+                options = dataclasses.replace(options, shapes=shapes)
             if isinstance(source, FrameworkModel) and options.backend in ONNX_BACKENDS:
                 export = export_checked(source, options)
                 source, options = export.model, export.options
@@ -142,6 +148,11 @@ def _opened(source: Any, options: LoadOptions) -> OnnxModel | Path | FrameworkMo
         raise UsageError(
             f"input_names and output_names are for TensorFlow models, and {source.name} is not "
             "one. Leave them out."
+        )
+    if options.part != getattr(source, "part", None):
+        raise UsageError(
+            f"part is for transformers models that generate text, and {source.name} is not one. "
+            "Leave it out."
         )
     return source
 

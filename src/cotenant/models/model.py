@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from cotenant.backends.cuda_graph import GraphRunner
 from cotenant.backends.runner import Piece, Runner
 from cotenant.device.exchange import Tensors, call_with
 from cotenant.device.gpu import Gpu
@@ -15,6 +16,7 @@ from cotenant.lifetime import abandon, park_if_exiting, release_with
 from cotenant.locks import ForkAwareLock
 from cotenant.models.async_calls import AsyncCalls
 from cotenant.models.empty_inputs import has_no_rows, run_with_no_rows
+from cotenant.models.steps import Steps
 from cotenant.tensors import TensorSpec, check_arrays, name_inputs
 
 if TYPE_CHECKING:
@@ -135,6 +137,20 @@ class Model:
         Leave the inputs unchanged until it returns.
         """
         return await self._async_calls.make(lambda: self(inputs))
+
+    def steps(
+        self, inputs: Mapping[str, Any] | None = None, *, carry: Mapping[str, str] | None = None
+    ) -> Steps:
+        """Begin a sequence of calls in which the cache stays on the model's device.
+
+        Args:
+            inputs: Those that every step shares, such as an encoder's outputs, and the state to
+                begin with if it is not to be empty. They are copied.
+            carry: For an input, the output that it takes from the step before. An input
+                "past..." takes the output "present..." without being named here.
+        """
+        has_graph = isinstance(self._residency.runner, GraphRunner)
+        return Steps(self._residency, inputs or {}, carry or {}, prefers_fixed_shapes=has_graph)
 
     def close(self) -> None:
         """Free the model's memory now, rather than when it is no longer referred to."""

@@ -23,6 +23,9 @@ from cotenant.device.gpu import Gpu
 from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Stream
 from cotenant.errors import DeviceError, ModelError, UsageError
+from cotenant.graph.dimension_ranges import completed_ranges
+from cotenant.graph.large_models import weights_beside
+from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import has_fp16_weights, to_fp16
 from cotenant.models.files import files_named
 from cotenant.models.precision import check_fp16, try_fp16
@@ -32,13 +35,14 @@ from cotenant.tensors import ShapeRange
 from cotenant.tools.compare.comparison import compare
 from cotenant.tools.inputs import Request
 from cotenant.tools.needs import needs_of_file
+from cotenant.tools.onnx_output import checked_onnx, write_onnx
 from cotenant.tools.subject import Subject
 from cotenant.writing import FileClaims, StrPath, write_whole
 
 
 @dataclass(frozen=True)
 class Build:
-    """An engine that has been written."""
+    """An engine, or an ONNX file, that has been written."""
 
     path: Path
     size_bytes: int
@@ -74,6 +78,7 @@ def build(
 
     Args:
         model: Anything that `load` takes, except an engine.
+        out: A name that ends in .onnx keeps the checked export instead, and needs no TensorRT.
         shapes: By input name, one shape or the smallest, optimal and largest.
         inputs: Real inputs, to check fp16 and exports with.
         detailed_layer_info: Keep the layers' parameters in the engine, for its inspector.
@@ -104,6 +109,8 @@ def build_with(
     """`out` has been claimed."""
     options = dataclasses.replace(options, backend="tensorrt")
     subject = Subject(source, options, request)
+    if out.suffix.lower() == ".onnx":
+        return _keep_onnx(source, *checked_onnx(subject, options, request), out)
     choice = choose_device(options.device)
     if choice.device is CPU and not tensorrt().is_rtx:
         raise DeviceError(f"{tensorrt().title} builds only on a GPU. {choice.reason}")
@@ -124,6 +131,16 @@ def build_with(
     return Build(out, len(plan), tensorrt().title, precision, ranges, tuple(notes))
 
 
+def _keep_onnx(source: Any, model: OnnxModel, notes: list[str], out: Path) -> Build:
+    if model.is_large:
+        weights = FileClaims(files_named([source])).claim(weights_beside(out))
+        notes.append(f"Its weights are over 2 GB, so keep {weights} beside it.")
+    write_onnx(model, out)
+    precision = "fp16" if has_fp16_weights(model) else "fp32"
+    ranges = completed_ranges(model, {})
+    return Build(out, out.stat().st_size, "ONNX", precision, ranges, tuple(notes))
+
+
 def _gpu_of(stream: Stream) -> Gpu | None:
     return stream.device if isinstance(stream, CudaStream) else None
 
@@ -131,6 +148,10 @@ def _gpu_of(stream: Stream) -> Gpu | None:
 def _recipe(
     subject: Subject, options: LoadOptions, request: Request
 ) -> tuple[EngineRecipe, RewriteCheck, list[str]]:
+    if subject.file:  # with the ranges that the model itself states
+        request = dataclasses.replace(
+            request, ranges=completed_ranges(subject.file, request.ranges)
+        )
     inputs, options = subject.fitted(options, request)
     original = subject.as_onnx(options)
     notes = [*inputs.notes, *filter(None, [subject.export_note])]

@@ -14,7 +14,8 @@ from cotenant.backends.options import ShapeOption, shape_range
 from cotenant.device.exchange import to_host
 from cotenant.errors import InputError, ModelError, unknown
 from cotenant.graph.agreement import HostTensors, generated_inputs
-from cotenant.tensors import Shape, ShapeRange, TensorSpec, format_shape
+from cotenant.nested import is_array, named_arrays
+from cotenant.tensors import Shape, ShapeRange, TensorSpec, by_input_name, format_shape
 from cotenant.tools.array_files import is_path, read_arrays, read_input
 
 _USUAL_SIZE = 64  # this and the next are multiples of any usual stride
@@ -40,12 +41,25 @@ class Request:
         given = self.values if isinstance(self.values, Mapping) else {}
         return [*self.ranges, *self.shapes, *given]
 
+    def for_inputs(self, names: Collection[str]) -> "Request":
+        """With each pattern replaced by the inputs that fit it, and nested values spread out."""
+        values = self.values
+        if isinstance(values, Mapping):
+            values = {}
+            for name, value in self.values.items():
+                if name in names or is_array(value) or is_path(value):
+                    values[name] = value
+                else:
+                    values.update(named_arrays(value, name))
+        return Request(by_input_name(self.ranges, names), by_input_name(self.shapes, names), values)
+
     def only(self, names: Collection[str]) -> "Request":
         def kept(items: Any) -> Any:
             is_named = isinstance(items, Mapping)
             return {name: items[name] for name in items if name in names} if is_named else items
 
-        return Request(kept(self.ranges), kept(self.shapes), kept(self.values))
+        spread = self.for_inputs(names)
+        return Request(kept(spread.ranges), kept(spread.shapes), kept(spread.values))
 
 
 @dataclass(frozen=True)
@@ -70,7 +84,7 @@ class Needs:
 
 def check_names(request: Request, models: Sequence[Needs]) -> None:
     known = list(dict.fromkeys(spec.name for needs in models for spec in needs.specs))
-    for name in request.names:
+    for name in request.for_inputs(known).names:
         if name not in known:
             raise InputError(unknown("input", name, known))
 
@@ -95,6 +109,7 @@ class Inputs:
 
 def choose_inputs(needs: Needs, request: Request) -> Inputs:
     check_names(request, [needs])
+    request = request.for_inputs([spec.name for spec in needs.specs])
     values = _named_values(needs, request.values)
     arrays = to_host({name: value for name, value in values.items() if not is_path(value)})
     asked = {**{name: each.optimal for name, each in request.ranges.items()}, **request.shapes}

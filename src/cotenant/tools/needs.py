@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from cotenant.backends.framework import FrameworkModel
 from cotenant.backends.runner import Runner
 from cotenant.backends.tensorrt.runner import EngineRunner
+from cotenant.graph.dimension_ranges import completed_ranges
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.tensors import ShapeRange
 from cotenant.tools.inputs import Needs
@@ -35,9 +36,15 @@ _WORK_POSITIONS = {
 
 
 def needs_of_file(model: OnnxModel | FrameworkModel) -> Needs:
+    stated = {name: each.optimal for name, each in completed_ranges(model, {}).items()}
     if isinstance(model, FrameworkModel):
-        usual, is_declared = model.usual_shapes, bool(model.outputs)
-        return Needs(model.name, model.inputs, usual_shapes=usual, are_ranks_known=is_declared)
+        return Needs(
+            model.name,
+            model.inputs,
+            usual_shapes={**model.usual_shapes, **stated},
+            symbols=model.dimension_names,
+            are_ranks_known=bool(model.outputs),
+        )
     size = literal(model.metadata, "imgsz")
     is_sized = isinstance(size, list) and [type(side) for side in size] == [int, int]
     pictures = [s.name for s in model.inputs if len(s.shape) == 4 and s.shape[1] == 3]
@@ -45,7 +52,7 @@ def needs_of_file(model: OnnxModel | FrameworkModel) -> Needs:
         model.name,
         model.inputs,
         shape_tensors=dict.fromkeys(_shape_tensors(model)),
-        usual_shapes={name: (1, 3, *size) for name in pictures if is_sized},
+        usual_shapes={name: (1, 3, *size) for name in pictures if is_sized} | stated,
         symbols=model.dimension_names,
     )
 

@@ -57,10 +57,10 @@ class Subject:
             model = load_with(self._source, options)
             return model, choose_inputs(needs_of_model(model), request)
         inputs, options = self.fitted(options, request)
-        source = self._source
+        source: Any = self.file
         if options.backend in ONNX_BACKENDS:
             source = self.as_onnx(options)
-            options = dataclasses.replace(options, input_names=(), output_names=())
+            options = options.for_export()
         elif options.backend == "torch" and isinstance(self._given, str):
             source = self._given  # a name on the hub may stand for ONNX or for PyTorch
         with inputs.explaining_failure():
@@ -70,6 +70,7 @@ class Subject:
         """The inputs, and options that make the model take them."""
         needs = needs_of_file(self._readable())
         inputs = choose_inputs(needs, request)
+        request = request.for_inputs(inputs.arrays)
         shapes = {
             spec.name: request.ranges.get(spec.name) or ShapeRange.exactly(shape)
             for spec in needs.specs

@@ -55,11 +55,12 @@ class OnnxRuntimeRunner(Runner):
         return options
 
     def _open(self, providers: list[Any]) -> Any:
-        content, options = self.model.serialize(), self.session_options()
-        try:
-            return onnxruntime.InferenceSession(content, options, providers, enable_fallback=0)
-        except Exception as error:  # its exception types share no base
-            raise self._failure("cannot load", error) from error
+        options = self.session_options()
+        with self.model.as_bytes_or_path() as source:
+            try:
+                return onnxruntime.InferenceSession(source, options, providers, enable_fallback=0)
+            except Exception as error:  # its exception types share no base
+                raise self._failure("cannot load", error) from error
 
     def _failure(self, what: str, error: Exception) -> ModelError:
         return ModelError(f"ONNX Runtime {what} {self.model.name}: {error}")

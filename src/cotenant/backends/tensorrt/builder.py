@@ -146,8 +146,9 @@ def parse(library: TensorRT, builder: Any, model: OnnxModel) -> tuple[Any, Any]:
     flag = flags.STRONGLY_TYPED if library.is_strongly_typed else flags.EXPLICIT_BATCH
     network = library.checked(builder.create_network(1 << int(flag)), "cannot make a network")
     parser = library.api.OnnxParser(network, library.logger)
-    if parser.parse(model.serialize()):
-        return network, parser
+    with model.as_bytes_or_path() as source:
+        if parser.parse(source) if isinstance(source, bytes) else parser.parse_from_file(source):
+            return network, parser
     library.take_errors()
     errors = [parser.get_error(index) for index in range(parser.num_errors)]
     nodes = model.proto.graph.node

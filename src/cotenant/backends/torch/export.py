@@ -19,7 +19,7 @@ def export(
     module: Any, calling: Calling, sample: HostTensors, free_axes: Mapping[str, Collection[int]]
 ) -> onnx.ModelProto:
     """`module` is on the CPU. Its outputs get the names that the torch backend gives them."""
-    names = calling.positional + calling.keywords
+    names = calling.input_names
 
     def arguments() -> tuple[Any, ...]:
         return tuple(torch.tensor(sample[name]) for name in names)
@@ -64,5 +64,5 @@ class _Flat(torch.nn.Module):
         self.inner, self.calling = inner, calling
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        names = self.calling.positional + self.calling.keywords
+        names = self.calling.input_names
         return tuple(self.calling(self.inner, dict(zip(names, tensors, strict=True))).values())

@@ -13,6 +13,7 @@ import torch
 from cotenant.backends.framework import explained, hushed
 from cotenant.backends.options import LoadOptions
 from cotenant.backends.torch.model import TorchModel
+from cotenant.backends.torch.parts import can_generate, generates_from_encoder, part_of, whole_model
 from cotenant.errors import ModelError
 from cotenant.extras import require
 from cotenant.tensors import TensorSpec
@@ -37,6 +38,14 @@ def read_torchscript(path: Path, options: LoadOptions) -> TorchModel:
     with contextlib.suppress(ValueError, AttributeError):
         model.metadata = {k: str(v) for k, v in json.loads(extras["config.txt"]).items()}
     return model
+
+
+def read_module(module: Any, name: str, options: LoadOptions) -> TorchModel:
+    if options.part and can_generate(module):
+        return part_of(module, name, options.part)
+    if options.example_inputs is None and generates_from_encoder(module):
+        return whole_model(module, name)
+    return TorchModel.of_module(module, name, options.example_inputs)
 
 
 def read_hub_model(name: HubName, options: LoadOptions) -> TorchModel:
@@ -99,10 +108,10 @@ def _from_transformers(name: HubName, config: Any, options: LoadOptions) -> Torc
             if "use_safetensors" in str(error):
                 options.require_trust(f"{name} has no safetensors, and its weights are pickled")
             raise
-    model = TorchModel.of_module(module.float(), str(name), options.example_inputs)
+    model = read_module(module.float(), str(name), options)
     if is_detector or architecture.endswith("Classification"):  # others have placeholders
         model.metadata = {"names": repr(dict(sorted(module.config.id2label.items())))}
-    if [spec.name for spec in model.inputs] == ["pixel_values"]:
+    if [spec.name for spec in model.inputs] == ["pixel_values"] and not options.part:
         processor = transformers.AutoImageProcessor.from_pretrained(
             name.repository, trust_remote_code=options.trust_code
         )

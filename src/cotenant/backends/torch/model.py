@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,9 @@ from cotenant.device.gpu import Gpu
 from cotenant.device.stream import Stream
 from cotenant.errors import InputError, ModelError, unknown
 from cotenant.graph.agreement import HostTensors
+from cotenant.graph.dimension_ranges import rename_dimensions
 from cotenant.graph.onnx_model import OnnxModel
+from cotenant.nested import PAST, cache_layers, is_array, is_cache, named_arrays
 from cotenant.tensors import TensorSpec
 
 _Parameter = inspect.Parameter
@@ -39,7 +43,7 @@ class TorchModel(FrameworkModel):
     title = f"PyTorch {torch.__version__}"
 
     def __init__(self, name: str, module: Any, calling: Calling) -> None:
-        names = calling.positional + calling.keywords
+        names = calling.input_names
         super().__init__(name, tuple(TensorSpec(n, np.dtype(np.float32), ()) for n in names))
         self.module = module
         self.calling = calling
@@ -47,7 +51,13 @@ class TorchModel(FrameworkModel):
     @classmethod
     def of_module(cls, module: Any, name: str, example: Any) -> TorchModel:
         """The inputs are those in `example`, or else the parameters that `forward` requires."""
-        return cls(name, module, _calling(parameters_of(module), example))
+        calling = _calling(parameters_of(module), example)
+        arguments = _arguments(calling, example)
+        nested = {key: value for key, value in arguments.items() if _is_nested(value)}
+        model = cls(name, module, dataclasses.replace(calling, nested=nested))
+        growing = {s.name: s for cache in filter(is_cache, nested.values()) for s in _specs(cache)}
+        model.inputs = tuple(growing.get(spec.name, spec) for spec in model.inputs)
+        return model
 
     @classmethod
     def of_program(cls, program: Any, name: str) -> TorchModel:
@@ -73,6 +83,11 @@ class TorchModel(FrameworkModel):
             model.usual_shapes = {n: tuple(x.shape) for n, x in zip(names, examples, strict=True)}
         return model
 
+    def name_example(self, given: Any) -> Mapping[str, Any]:
+        if self.calling.nested:
+            given = self.calling.tensors_in(_arguments(self.calling, given))
+        return super().name_example(given)
+
     def why_not_on(self, gpu: Gpu) -> str | None:
         if not (torch.version.cuda and torch.backends.cuda.is_built()):
             return f"{self.title} is built without CUDA; install a CUDA build from pytorch.org"
@@ -97,6 +112,7 @@ class TorchModel(FrameworkModel):
             hushed("torch", "onnxscript", "onnx_ir", "transformers"),
         ):
             proto = export(module, self.calling, sample, free_axes)
+        rename_dimensions(proto.graph, self.dimension_names)
         onnx.helper.set_model_props(proto, self.metadata)
         return OnnxModel(proto, self.name)
 
@@ -130,6 +146,34 @@ def _calling(parameters: Sequence[_Parameter], example: Any) -> Calling:
     leading = next((i for i, name in enumerate(in_order) if name not in names), len(in_order))
     positional = tuple(in_order[:leading])
     return Calling(positional, tuple(name for name in names if name not in positional))
+
+
+def _arguments(calling: Calling, example: Any) -> Mapping[str, Any]:
+    if isinstance(example, tuple | list):
+        return dict(zip(calling.positional, example, strict=False))
+    return example if isinstance(example, Mapping) else {}
+
+
+def _is_nested(argument: Any) -> bool:
+    """Whether it holds arrays, or is a constant. The tools give the path of an array's file."""
+    if is_array(argument) or isinstance(argument, str | os.PathLike):
+        return False
+    is_constant = argument is None or isinstance(argument, int | float)
+    return is_constant or is_cache(argument) or any(named_arrays(argument, ""))
+
+
+def _specs(cache: Any) -> Iterator[TensorSpec]:
+    """Of the tensors that grow, which are [batch, heads, length, size]."""
+    for _, layer in cache_layers(cache, PAST):
+        if type(layer).__name__ != "DynamicLayer":  # others count their tokens in Python
+            raise InputError(
+                f"A cache with a {type(layer).__name__} cannot be passed as tensors. Give a "
+                "DynamicCache() that was made with no configuration, or load with part='decoder'."
+            )
+    for name, tensor in named_arrays(cache, PAST):
+        if name.startswith(PAST):
+            _, heads, _, size = tensor.shape
+            yield dataclasses.replace(_spec(name, tensor), shape=(None, heads, None, size))
 
 
 def _spec(name: str, value: Any) -> TensorSpec:

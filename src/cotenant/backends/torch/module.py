@@ -5,11 +5,13 @@ import copy
 import inspect
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+
+from cotenant.nested import PRESENT, is_cache, items_of, named_arrays, with_arrays
 
 _TYPE_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 NUMPY_TYPES = {getattr(torch, name): np.dtype(name) for name in _TYPE_NAMES}
@@ -22,28 +24,49 @@ class Calling:
     positional: tuple[str, ...]
     keywords: tuple[str, ...] = ()
     kept_outputs: tuple[str, ...] = ()  # empty keeps all
+    # An example of each argument that is not one tensor: a tuple, a dict, a cache or a constant.
+    nested: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        names: list[str] = []
+        for name in self.positional + self.keywords:
+            names += dict(named_arrays(self.nested[name], name)) if name in self.nested else [name]
+        return tuple(names)
+
+    def tensors_in(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        tensors: dict[str, Any] = {}
+        for name, value in arguments.items():
+            tensors.update(named_arrays(value, name) if name in self.nested else {name: value})
+        return tensors
 
     def __call__(self, module: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        if self.nested:
+            built = {name: with_arrays(each, name, tensors) for name, each in self.nested.items()}
+            tensors = {**tensors, **built}
         returned = module(
             *[tensors[name] for name in self.positional],
             **{name: tensors[name] for name in self.keywords},
         )
         outputs = dict(named_tensors(returned))
+        if self.nested:  # a cache gives back what it holds of the encoder as it came
+            outputs = {n: t for n, t in outputs.items() if t is not tensors.get(n)}
         if not outputs:
             raise TypeError(f"it returns a {type(returned).__name__} with no tensor in it")
         return {name: outputs[name] for name in self.kept_outputs} or outputs
 
 
-def named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+def named_tensors(returned: Any) -> Iterator[tuple[str, Any]]:
     """A lone tensor is "output", the items of a tuple "output_0" and so on. Keys stay as names."""
-    if isinstance(value, torch.Tensor):
-        yield name or "output", value
-    elif isinstance(value, Mapping) or hasattr(value, "_asdict"):
-        for key, item in (value if isinstance(value, Mapping) else value._asdict()).items():
-            yield from named_tensors(item, f"{name}_{key}" if name else str(key))
-    elif isinstance(value, tuple | list):
-        for index, item in enumerate(value):
-            yield from named_tensors(item, f"{name or 'output'}_{index}")
+    if isinstance(returned, torch.Tensor):
+        yield "output", returned
+        return
+    is_listed = isinstance(returned, tuple | list) and not hasattr(returned, "_asdict")
+    items = {"output": returned} if is_listed or is_cache(returned) else items_of(returned)
+    for key, item in items.items():
+        for name, array in named_arrays(item, str(key), PRESENT):
+            if isinstance(array, torch.Tensor):
+                yield name, array
 
 
 def parameters_of(module: Any) -> Sequence[inspect.Parameter]:

@@ -45,6 +45,6 @@ def exposed(model: OnnxModel, wanted: Mapping[str, int]) -> tuple[OnnxModel, dic
 
 
 def _types(model: OnnxModel) -> dict[str, int]:
-    graph = onnx.shape_inference.infer_shapes(model.proto).graph
+    graph = model.inferred_graph()
     types = {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.output)}
     return {name: kind for name, kind in types.items() if kind}

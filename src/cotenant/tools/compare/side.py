@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from cotenant.backends.options import (
     ONNX_BACKENDS,
@@ -107,8 +106,8 @@ class Side:
             self.placement = dataclasses.replace(self.placement, precision="fp16")
 
     def _load(self, graph: OnnxModel, example: HostTensors) -> Model:
-        plain: dict[str, Any] = {"precision": "fp32", "input_names": (), "output_names": ()}
-        return load_with(graph, dataclasses.replace(self.options, example_inputs=example, **plain))
+        options = dataclasses.replace(self.options, example_inputs=example, precision="fp32")
+        return load_with(graph, options.for_export())
 
     def __str__(self) -> str:
         return f"{self.subject.name} in {self.placement}"

@@ -1,0 +1,188 @@
+"""Encoders and decoders of transformers models, whose caches are named tensors."""
+
+import numpy as np
+import pytest
+from support.frameworks import assert_close, library
+
+import cotenant
+from cotenant.backends.tensorrt.builder import EngineRecipe
+from cotenant.cli import main
+from cotenant.models.model import residency_of
+from cotenant.models.steps import Steps
+
+torch = library("torch")
+transformers = library("transformers")
+
+TOKENS = np.array([[3, 1, 4, 1, 5, 9, 2, 6]])  # as many as the models have positions
+IDS = {"vocab_size": 11, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+SEQUENCE_TO_SEQUENCE = {
+    "d_model": 8,
+    "decoder_start_token_id": 1,
+    "init_std": 0.3,
+    **{
+        f"{side}_{key}": size
+        for side in ("encoder", "decoder")
+        for key, size in {"layers": 1, "attention_heads": 2, "ffn_dim": 8}.items()
+    },
+}
+CONFIGS = {
+    "WhisperForConditionalGeneration": SEQUENCE_TO_SEQUENCE
+    | {"num_mel_bins": 4, "max_source_positions": 5, "max_target_positions": 8},
+    "BartForConditionalGeneration": SEQUENCE_TO_SEQUENCE | {"max_position_embeddings": 8},
+    "T5ForConditionalGeneration": {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1},
+    "GPT2LMHeadModel": {"n_embd": 8, "n_layer": 2, "n_head": 2, "n_positions": 8},
+    "MistralForCausalLM": {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "max_position_embeddings": 8,
+        "sliding_window": 3,
+        "initializer_range": 0.3,
+    },
+}
+
+
+def tiny(architecture):
+    torch.manual_seed(0)
+    kind = getattr(transformers, architecture)
+    return kind(kind.config_class(**IDS, **CONFIGS[architecture])).eval()
+
+
+def source_for(module):
+    if module.main_input_name == "input_features":
+        return {"input_features": torch.linspace(-1, 1, 40).reshape(1, 4, 10)}
+    return {"input_ids": torch.tensor([[5, 7, 0]]), "attention_mask": torch.tensor([[1, 1, 0]])}
+
+
+def logits_at_once(module, tokens=TOKENS):
+    inputs = {"input_ids": torch.tensor(tokens)}
+    if module.config.is_encoder_decoder:
+        inputs = {**source_for(module), "decoder_input_ids": torch.tensor(tokens)}
+    return module(**inputs).logits.detach().numpy()
+
+
+def encoded(module):
+    if not module.config.is_encoder_decoder:
+        return {}
+    return cotenant.load(module, part="encoder", device="cpu")(source_for(module))
+
+
+def logits_by_steps(steps, ends=(1, 4, 5, 6, 7, 8)):
+    return np.concatenate([steps(TOKENS[:, steps.length : end])["logits"] for end in ends], axis=1)
+
+
+def padded_steps(decoder, inputs):
+    """As with a CUDA graph, which the CPU has not."""
+    return Steps(residency_of(decoder), inputs, {}, prefers_fixed_shapes=True)
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    return tiny("WhisperForConditionalGeneration")
+
+
+@pytest.fixture(scope="session")
+def decoder_file(whisper, tmp_path_factory):
+    library("onnxscript")
+    path = tmp_path_factory.mktemp("whisper") / "decoder.onnx"
+    return cotenant.build(whisper, path, part="decoder").path
+
+
+@pytest.mark.parametrize("architecture", CONFIGS)
+def test_steps_give_the_logits_of_one_call(architecture, device):
+    module = tiny(architecture)
+    decoder, shared = cotenant.load(module, part="decoder", device=device), encoded(module)
+    assert_close(logits_by_steps(decoder.steps(shared)), logits_at_once(module))
+    assert_close(logits_by_steps(padded_steps(decoder, shared)), logits_at_once(module))
+
+
+def test_an_export_takes_every_length_and_no_more(whisper, decoder_file, device):
+    decoder = cotenant.load(decoder_file, device=device, backend="onnxruntime")
+    for steps in decoder.steps(encoded(whisper)), padded_steps(decoder, encoded(whisper)):
+        assert_close(logits_by_steps(steps), logits_at_once(whisper))
+        with pytest.raises(cotenant.InputError, match="room for 8 tokens"):
+            steps(TOKENS[:, :1])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_one_engine_serves_every_length(whisper, decoder_file, cuda_graph, monkeypatch):
+    decoder = cotenant.load(decoder_file, backend="tensorrt", cuda_graph=cuda_graph)
+    monkeypatch.delattr(EngineRecipe, "build")
+    for ends in range(1, 9), (1, 4, 5, 6, 7, 8):
+        assert_close(
+            logits_by_steps(decoder.steps(encoded(whisper)), ends), logits_at_once(whisper)
+        )
+    assert "without a CUDA graph" not in decoder.placement.reason
+
+
+def test_an_engine_is_built_for_the_stated_ranges(decoder_file, tmp_path):
+    library("tensorrt_rtx")
+    shapes = cotenant.build(decoder_file, tmp_path / "decoder.engine").shapes
+    assert str(shapes["past_0_value"]) == "[1, 2, 0, 4] to [1, 2, 7, 4]"
+    assert str(shapes["input_ids"]) == "[1, 1] to [1, 8]"
+
+
+@pytest.mark.parametrize("length", [0, 7])
+def test_the_tools_take_patterns_and_an_empty_cache(decoder_file, length):
+    options = {"shapes": {"past*": (1, 2, length, 4)}, "duration_seconds": 0, "warm_up_seconds": 0}
+    (found,) = cotenant.profile(decoder_file, device="cpu", layers=False, **options).profiles
+    assert found.outputs["present_0_key"].shape == (1, 2, length + 1, 4)
+
+
+def test_the_commands_take_patterns_and_name_dimensions(decoder_file, capsys):
+    flags = ["--device=cpu", "--duration=0", "--warmUp=0"]
+    assert main(["profile", str(decoder_file), "--shapes", "past*:1x2x0x4", *flags]) == 0
+    assert main(["profile", str(decoder_file), "--shapes", "pest*:1x2x0x4", *flags]) != 0
+    assert "'pest*'" in capsys.readouterr().err
+    assert main(["inspect", str(decoder_file), "--device=cpu"]) == 0
+    assert "past_0_key: float32 [1, 2, past, 4]" in capsys.readouterr().out
+
+
+def test_the_whole_model_needs_no_example_and_gives_its_cache(whisper):
+    whole = cotenant.load(whisper, device="cpu")
+    assert [spec.name for spec in whole.inputs] == ["input_features", "decoder_input_ids"]
+    outputs = whole({**source_for(whisper), "decoder_input_ids": torch.tensor(TOKENS[:, :3])})
+    del outputs["logits"], outputs["encoder_last_hidden_state"]
+    first = {name.replace("present", "past"): array for name, array in outputs.items()}
+    decoder = cotenant.load(whisper, part="decoder", device="cpu")
+    for steps in decoder.steps(first), padded_steps(decoder, first):
+        assert_close(logits_by_steps(steps, (4, 5, 8)), logits_at_once(whisper)[:, 3:])
+
+
+def test_rows_of_several_lengths_are_padded_on_the_left():
+    module = tiny("GPT2LMHeadModel")
+    shapes = {"input_ids": ((1, 1), (2, 1), (2, 8))}
+    decoder = cotenant.load(module, part="decoder", device="cpu", shapes=shapes)
+    steps = decoder.steps({"left_padding": np.array([0, 2])})
+    steps(np.array([[3, 1, 4], [0, 0, 3]]))
+    logits = steps(np.array([[1], [1]]))["logits"][:, 0]
+    assert_close(logits, logits_at_once(module)[0, [3, 1]])
+
+
+def test_a_cache_in_the_example_is_taken_whole_or_by_name():
+    module, ids = tiny("GPT2LMHeadModel"), torch.tensor(TOKENS)
+    returned = module(ids[:, :2], use_cache=True)
+    keyword = next(key for key in returned if key != "logits")  # which transformers has renamed
+    example = {"input_ids": ids[:, 2:3], keyword: returned[keyword], "use_cache": True}
+    model = cotenant.load(module, device="cpu", example_inputs=example)
+    assert str(model.inputs[1]) == "past_0_key: float32 [?, 2, ?, 4]"
+    outputs = model({"input_ids": ids[:, 2:3], keyword: returned[keyword]})
+    assert_close(outputs["logits"].numpy(), logits_at_once(module)[:, 2:3])
+    assert returned[keyword].get_seq_length() == 2
+    assert_close(logits_by_steps(model.steps(), range(1, 9)), logits_at_once(module))
+
+
+@pytest.mark.parametrize(
+    ("make", "part", "message"),
+    [
+        (lambda: torch.nn.Linear(2, 2), "decoder", "Linear is not one"),
+        (lambda: tiny("GPT2LMHeadModel"), "encoder", "has no encoder"),
+        (lambda: tiny("GPT2LMHeadModel"), "decodre", "decoder"),
+    ],
+)
+def test_a_part_that_is_not_there_is_refused(make, part, message):
+    with pytest.raises(cotenant.UsageError, match=message):
+        cotenant.load(make(), part=part, device="cpu")
