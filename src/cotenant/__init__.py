@@ -44,10 +44,12 @@ if TYPE_CHECKING:
     from cotenant.sources.feed import FrameFeed as FrameFeed
     from cotenant.stages.actions import Actions as Actions
     from cotenant.stages.classifier import Classifier as Classifier
+    from cotenant.stages.detect import Detect as Detect
     from cotenant.stages.embedder import Embedder as Embedder
     from cotenant.stages.features import Features as Features
     from cotenant.stages.function import Function as Function
     from cotenant.stages.redact import Redact as Redact
+    from cotenant.stages.text import Text as Text
     from cotenant.tensors import TensorSpec as TensorSpec
     from cotenant.tools.build import Build as Build, build as build
     from cotenant.tools.compare.comparison import compare as compare
@@ -70,6 +72,7 @@ _HOMES = {
     "Cluster": "cluster.cluster",
     "Comparison": "tools.compare.differences",
     "CotenantError": "errors",
+    "Detect": "stages.detect",
     "Detector": "picture_models.detector_model",
     "DeviceError": "errors",
     "Embedder": "stages.embedder",
@@ -102,6 +105,7 @@ _HOMES = {
     "Steps": "models.steps",
     "Summary": "runtime.summary",
     "TensorSpec": "tensors",
+    "Text": "stages.text",
     "Timers": "tools.timers",
     "Tracker": "tracking.tracker",
     "Tracks": "tracking.tracker",

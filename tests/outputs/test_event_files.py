@@ -48,6 +48,8 @@ def pictures_in(path):
 
 
 class Alarm(cotenant.Stage):
+    place = "before_tracker"  # so that no box is drawn round the whole frame
+
     def __init__(self, at, hides=()):
         self.at, self.hides = at, hides
 

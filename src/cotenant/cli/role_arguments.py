@@ -10,6 +10,7 @@ from cotenant.errors import UsageError
 from cotenant.picture_models.choice import ModelChoice
 from cotenant.picture_models.detector_model import Detector
 from cotenant.stages.redact import RedactMode
+from cotenant.vision.alphabet import Blank
 from cotenant.vision.heads import FAMILIES
 from cotenant.vision.preprocessing import Color, Resize
 from cotenant.vision.scores import Activation
@@ -69,12 +70,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "iou_threshold": _value("0..1", "for suppression", float),
     "max_objects": _value("N", "keep only the best of a frame (default: all)", int),
     "name": _value("NAME", "of the attribute in the results"),
-    "classes": _value("A,B", "run only on these of the detector's classes", names),
+    "classes": _value("A,B", "run on the objects of these classes", names),
     "every_frames": _value("N", "run this seldom; tracks keep their last result", int),
     "once_per_track": {"action": "store_true", "default": None},
     "align_faces": {"action": argparse.BooleanOptionalAction, "help": "default: if 112x112"},
     "output": _value("NAME", "for a model with several"),
     "activation": {"choices": get_args(Activation)},
+    "keep": _value("A,B", "keep only these of its own classes", names),
+    "alphabet": _value("FILE", "its characters, one a line (default: the model's own)"),
+    "characters": _value("A-Z0-9", "read only these"),
+    "blank": {"choices": get_args(Blank), "help": "which class is CTC's blank"},
+    "vote": {"action": argparse.BooleanOptionalAction, "help": "over each track (default: yes)"},
     "clip_frames": _value("N", "for a model that takes any number (default: 32)", int),
     "frame_step": _value("N", "a clip takes every Nth frame, whatever the rate", int),
     "clip_seconds": _value("S", "that a clip spans (default: 1/15 for each frame)", float),

@@ -60,7 +60,9 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         "--plugin", dest="plugins", action="append", metavar="FILE", help="for TensorRT; repeatable"
     )
     add_shape_arguments(parser)
-    add_role(parser, "detector", Detector, f"default: {DEFAULT_DETECTOR}")
+    add_role(
+        parser, "detector", Detector, f"or none, for whole frames (default: {DEFAULT_DETECTOR})"
+    )
     for role, kind in STAGE_KINDS.items():
         summary = str(kind.__doc__).partition("\n")[0].rstrip(".")
         add_role(parser, role, kind, summary[0].lower() + summary[1:])

@@ -17,9 +17,10 @@ from cotenant.errors import ModelError, UsageError
 from cotenant.models.files import weight_files
 from cotenant.models.model import Model
 
+_NAMES = ("labels", "alphabet")  # a file of them, or a list of the names themselves
 # Other text, such as the device "cpu", is no path even if a file has that name.
 _FILE_OPTIONS = frozenset(
-    {"detector", "embedder", "model", "labels", "darknet_cfg", "plugins", "head", "function"}
+    {"detector", "embedder", "model", "darknet_cfg", "plugins", "head", "function", *_NAMES}
 )
 
 
@@ -64,6 +65,8 @@ def send_code_of(stages: Iterable[object], ray: Any) -> None:
 
 def _mapped(name: str, value: Any, change: Callable[[str, Any], Any]) -> Any:
     if type(value) in (list, tuple):
+        if name in _NAMES:  # or the character "." would be taken for a folder
+            return value
         return type(value)(_mapped(name, each, change) for each in value)
     if dataclasses.is_dataclass(value) and not isinstance(value, Parcel | type):
         fields = (each.name for each in dataclasses.fields(value) if each.init)

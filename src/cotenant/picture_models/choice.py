@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
 from cotenant.backends.options import Backend, LoadOptions, Precision
 from cotenant.errors import UsageError
 from cotenant.vision.labels import literal
@@ -47,7 +49,11 @@ class ModelChoice:
         if metadata.get("task") == "classify":
             usual = _ULTRALYTICS_CLASSIFIER
         own = {key: literal(metadata, key) for key in ("mean", "std") if key in metadata}
-        return dataclasses.replace(usual, **{**own, **self._given(Preprocessing)})
+        stated = own | self._given(Preprocessing)
+        for key in stated.keys() & {"mean", "std"}:
+            if np.size(stated[key]) == 1:  # as a grey model has it
+                stated[key] = tuple(np.repeat(stated[key], 3).tolist())
+        return dataclasses.replace(usual, **stated)
 
     def knows_pixels(self, metadata: Mapping[str, Any]) -> bool:
         """Whether the user or the model has said what values it takes."""

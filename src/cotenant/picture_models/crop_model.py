@@ -1,5 +1,6 @@
 """A model that gives a vector for the crop of each object."""
 
+import itertools
 import math
 import re
 from dataclasses import dataclass
@@ -11,21 +12,25 @@ from numpy.typing import NDArray
 from cotenant.data.batch import Batch
 from cotenant.device.exchange import Tensors
 from cotenant.device.stream import Array, Stream
-from cotenant.errors import ModelError, UsageError, check_choice
+from cotenant.errors import InputError, ModelError, UsageError, check_choice
 from cotenant.graph import clues
 from cotenant.picture_models.choice import ModelChoice
 from cotenant.picture_models.conventions import BGR_BYTES, FOR_CROPS, unknown_preprocessing
 from cotenant.picture_models.image_model import ImageModel
 from cotenant.picture_models.trial import Trial
 from cotenant.runtime.stage import Plan, Setup
+from cotenant.tensors import Shape
 from cotenant.vision.alignment import ARCFACE, ARCFACE_SIZE, face_regions
 from cotenant.vision.heads import is_detector
 from cotenant.vision.labels import literal
+from cotenant.vision.picture import Picture
 from cotenant.vision.preprocessing import IMAGENET, Preprocessing, Size, box_regions
 
 # The larger batch of crops for batches of up to so many frames, at about 8 objects a frame.
 _CROPS_BY_FRAMES = ((2, 16), (8, 64), (32, 128), (math.inf, 256))
 _ROLES = {"embedder": "an embedder", "features": "an embedder", "classifier": "a classifier"}
+_READER_HINT = "A model that reads text goes with --text, or cotenant.Text."
+_FEWEST_CHARACTERS = 5  # of a plate, for a reader that has an output for each
 
 
 @dataclass(kw_only=True)
@@ -54,6 +59,12 @@ class CropModel:
         trial = self.trial()
         self.output, self.length = self._choose_output(choice, role, trial)
         model.preprocessing = self._choose_preprocessing(choice, role, trial)
+        if role == "classifier" and _has_several_answers(trial, self.output, model.preprocessing):
+            raise ModelError(
+                f"{model.name} is not a classifier: its output {self.output} holds several "
+                "answers, such as one for each character of a plate. Give it as --features, "
+                "and choose among its scores in a stage of your own."
+            )
 
     def trial(self) -> Trial:
         return Trial(self.model.source, self.model.input, self._size)
@@ -67,11 +78,8 @@ class CropModel:
 
     def vectors(self, batch: Batch, rows: NDArray[Any]) -> NDArray[Any]:
         """[rows, length], for at least one row, and only rows of frames that have pictures."""
-        frames, landmarks = batch.objects["frame"][rows], batch.objects.get("landmarks")
-        resize = self.model.preprocessing.resize
-        pictures = [frame.picture for frame in batch.frames if frame.picture]
-        if len(pictures) < len(batch):
-            frames = np.cumsum([bool(frame.picture) for frame in batch.frames])[frames] - 1
+        pictures, frames = pictures_of(batch, rows)
+        landmarks, resize = batch.objects.get("landmarks"), self.model.preprocessing.resize
         regions = box_regions(frames, batch.objects["box"][rows], self._size, resize)
         if self._aligns and landmarks is not None:
             is_face = np.isfinite(landmarks[rows]).all(axis=(1, 2))
@@ -82,11 +90,24 @@ class CropModel:
     def _pick_output(self, outputs: Tensors, stream: Stream) -> list[Array]:
         return [outputs[self.output]]
 
+    def _output_shapes(self, role: str) -> dict[str, Shape]:
+        try:
+            return self.model.output_shapes(self._size)
+        except (InputError, ModelError) as error:
+            if self.model.input.size(None):
+                raise
+            height, width = self._size
+            raise ModelError(
+                f"{self.model.name} does not run on crops of {height} by {width}. If it is "
+                f"{_ROLES[role]}, give the size that it was trained on with --{role}-input-size "
+                f"HxW. {_READER_HINT}"
+            ) from error
+
     def _choose_output(self, choice: CropChoice, role: str, trial: Trial) -> tuple[str, int]:
         model, kind = self.model, _ROLES[role]
-        shapes = model.output_shapes(self._size)
+        shapes, batch = self._output_shapes(role), model.input.fixed_batch or 1
         signature = trial.signature(shapes, model.outputs, model.metadata)
-        vectors = [n for n, s in shapes.items() if len(s) > 1 and math.prod(s[1:]) == max(s[1:])]
+        vectors = [n for n, s in shapes.items() if _is_vector(s, batch)]
         if not choice.output:
             # Class numbers are no scores, though a quantised model has only integers to give.
             vectors = [name for name in vectors if name not in signature.integer_outputs] or vectors
@@ -98,7 +119,13 @@ class CropModel:
         if not vectors:
             raise ModelError(
                 f"{model.name} is not {kind}: it gives {signature}, and no vector for each "
-                f"picture. Name {kind}, or none."
+                f"picture. Name {kind}, or none. {_READER_HINT}"
+            )
+        is_alike = len(vectors) >= _FEWEST_CHARACTERS and len({shapes[n] for n in vectors}) == 1
+        if role == "classifier" and is_alike and not choice.output:
+            raise ModelError(
+                f"{model.name} is not a classifier: it gives several answers ({signature}), such "
+                "as one for each character of a plate. To use one, give --classifier-output NAME."
             )
         usual = "logit|prob|score" if role == "classifier" else "feat|embed|pool"
         name = choice.output or next((n for n in vectors if re.search(usual, n)), vectors[0])
@@ -111,13 +138,15 @@ class CropModel:
         is_tensorflow = takes_bytes or (model.input.channels_last and not self._aligns)
         usual = ARCFACE if self._aligns else IMAGENET
         is_described = "mean" in metadata or metadata.get("task") == "classify"
-        has_no_convention = is_tensorflow and not is_described
+        is_grey = model.input.channels == 1
+        has_no_convention = (is_tensorflow or is_grey) and not is_described
         preprocessing = choice.preprocessing(BGR_BYTES if has_no_convention else usual, metadata)
         if has_no_convention:
             # The order of colours hardly matters to an embedder, which compares like with like.
             knows_range = choice.pixel_range or takes_bytes or trial.normalises(preprocessing)
             missing = ["range of its pixels"] * (not knows_range)
-            missing += ["order of its colours"] * (role == "classifier" and not choice.color)
+            if role == "classifier" and not (choice.color or is_grey):
+                missing.append("order of its colours")
             if missing and not trial.ignores_pixels():
                 cause = f"Nothing in {model.name} shows the {' or the '.join(missing)}."
                 raise unknown_preprocessing(cause, role, FOR_CROPS, trial)
@@ -125,6 +154,35 @@ class CropModel:
             cause = f"{model.name} was not trained on {preprocessing}, as its graph shows."
             raise unknown_preprocessing(cause, role, FOR_CROPS, trial)
         return preprocessing
+
+
+def pictures_of(batch: Batch, rows: NDArray[Any]) -> tuple[list[Picture], NDArray[np.intp]]:
+    """The pictures that a batch has, and the index of each row's among them."""
+    frames = batch.objects["frame"][rows]
+    pictures = [frame.picture for frame in batch.frames if frame.picture]
+    if len(pictures) < len(batch):
+        frames = np.cumsum([bool(frame.picture) for frame in batch.frames])[frames] - 1
+    return pictures, frames
+
+
+def boxes_inside(batch: Batch, rows: NDArray[Any]) -> NDArray[np.float32]:
+    """The part of each row's box that is in its frame, which a tracked box may reach out of."""
+    sizes = np.array([frame.size * 2 for frame in batch.frames], np.float32).reshape(-1, 4)
+    return batch.objects["box"][rows].clip(0, sizes[batch.objects["frame"][rows]])
+
+
+def _is_vector(shape: Shape, batch: int) -> bool:
+    """A reader may have its steps where the batch should be."""
+    return len(shape) > 1 and shape[0] == batch and math.prod(shape[1:]) == max(shape[1:])
+
+
+def _has_several_answers(trial: Trial, output: str, preprocessing: Preprocessing) -> bool:
+    """Whether the output is several softmaxes end to end, such as one for each character."""
+    last = itertools.islice(clues.last_operators(trial.graph, output), 2) if trial.graph else ()
+    if "Softmax" not in last or not (outputs := trial.outputs(preprocessing)):
+        return False
+    total = float(outputs[output][0].sum())
+    return total > 1.5 and math.isclose(total, round(total), abs_tol=0.01)
 
 
 def crop_batches(plan: Plan) -> tuple[int, int]:

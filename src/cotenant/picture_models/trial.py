@@ -71,6 +71,10 @@ class Trial:
             self._outputs[key] = self._run(self._whole, preprocessing)
         return self._outputs[key]
 
+    def outputs_for_plain(self, level: float, preprocessing: Preprocessing) -> Arrays | None:
+        """Likewise, for a picture of one grey from 0 to 255."""
+        return self._run(self._whole, preprocessing, np.full((*self._size, 3), level))
+
     def suits(self, preprocessing: Preprocessing) -> bool | None:
         """Whether the model can have been trained on such values. None if nothing shows it."""
         if self.picture.spec.dtype == np.uint8:
@@ -108,11 +112,17 @@ class Trial:
     def _first_layer(self) -> Callable[[Any], Any] | None:
         return _runner(self.graph and clues.first_layer(self.graph))
 
-    def _run(self, run: Callable[[Any], Any] | None, preprocessing: Preprocessing) -> Arrays | None:
+    def _run(
+        self,
+        run: Callable[[Any], Any] | None,
+        preprocessing: Preprocessing,
+        picture: NDArray[Any] | None = None,
+    ) -> Arrays | None:
         if run is None:
             return None
         scale, bias = preprocessing.scale_and_bias.reshape(2, 3)
-        pixels = scene(self._size) * scale + bias
+        picture = scene(self._size) if picture is None else picture
+        pixels = (picture * scale + bias)[..., : self.picture.channels]
         inputs = self.picture.blank(self._batch, self._size)
         inputs[self.picture.spec.name][:] = (
             pixels if self.picture.channels_last else pixels.transpose(2, 0, 1)

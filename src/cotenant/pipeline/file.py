@@ -41,7 +41,8 @@ _RUN_HINTS |= dict.fromkeys(["snapshots", "clips", "rotate", "keep"], str)
 _RUN_HINTS |= dict.fromkeys(["clip_before_seconds", "clip_after_seconds"], float)
 _LISTS = ("sources", "out", "events", "plugins")  # one item may stand alone
 _URLS = ("url", "out", "events")
-_PATHS = (*_URLS, "detections", "certificate", "plugins", "model", "labels", "darknet_cfg")
+_NAMES = ("labels", "alphabet")  # a file of them, or a list of the names themselves
+_PATHS = (*_URLS, *_NAMES, "detections", "certificate", "plugins", "model", "darknet_cfg")
 _FOLDERS = ("snapshots", "clips")
 _CODE = ("plugins", "head", "function")
 _VARIABLE = re.compile(r"\$\{(COTENANT_\w+)\}")
@@ -156,7 +157,7 @@ class _Reader:
 
     def _located(self, key: str, value: Any) -> Any:
         """Paths start from the file's folder, so that it works from any other."""
-        if isinstance(value, list) and key != "labels":
+        if isinstance(value, list) and key not in _NAMES:
             return [self._located(key, each) for each in value]
         if not isinstance(value, str):
             return value

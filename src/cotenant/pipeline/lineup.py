@@ -23,6 +23,7 @@ from cotenant.stages.ground import GroundStage
 from cotenant.stages.recorded import RecordedStage
 from cotenant.stages.refiner import RefineStage
 from cotenant.stages.tracker import TrackStage
+from cotenant.stages.whole_frame import WholeFrameStage
 from cotenant.tracking.settings import Settings
 from cotenant.tracking.tracker import Tracker
 from cotenant.zoo import DEFAULT_DETECTOR, DEFAULT_EMBEDDER
@@ -86,6 +87,12 @@ class Lineup:
         self._detect = detector and DetectStage(detector, classes, min_score)
         self._recorded = RecordedStage(classes)
 
+        # With nothing to find objects, each frame is one. It joins after the tracker, since the
+        # frames of a folder or a video need not show the same thing.
+        finds_objects = detector or before or any(stage.adds_labels for stage in stages)
+        self._whole_frames = [] if finds_objects else [WholeFrameStage()]
+        after = [*self._whole_frames, *after]
+
         is_read = any("embedding" in stage.reads for stage in stages)
         is_named = bool(embedder and embedder.model != DEFAULT_EMBEDDER)
         is_wanted = example.uses_embeddings if example else is_named
@@ -119,6 +126,10 @@ class Lineup:
         wanted += [self._recorded] if True in are_recorded or may_get_detections else []
         unwanted = {id(each) for each in ([] if tracks else self._tracking)}
         unwanted |= set() if has_pictures else {id(self._embed)}
+        if False not in are_recorded:
+            unwanted |= set(map(id, self._whole_frames))
+        elif self._whole_frames and True not in are_recorded and self._embed in self._tracking:
+            unwanted.add(id(self._embed))
         has_ground = any(reader.settings.ground is not None for reader in readers)
         if not has_ground and self._asked_for.isdisjoint(GroundStage.writes):
             unwanted |= set(map(id, self._grounds))

@@ -44,7 +44,7 @@ class Pipeline:
 
     Args:
         detector: Anything that `load` takes, a loaded model, or a `Detector`. With None, objects
-            come only from recorded detections and from the stages.
+            come from recorded detections or from the stages, or else each frame is one.
         embedder: Likewise, or an `Embedder`. None tracks by motion alone.
         stages: Further steps, in order: built-in ones such as `Classifier`, or your own `Stage`.
         classes: The names or numbers of the classes to keep. None keeps all.

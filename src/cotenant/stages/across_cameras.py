@@ -65,7 +65,8 @@ class AcrossCamerasStage(Stage):
         places = np.full(len(objects), np.nan, complex)
         if positions is not None:
             places.real, places.imag = positions.T
-        global_ids, is_tracked = np.full(len(objects), NO_ROW), ids != NO_ROW
+        global_ids = np.full(len(objects), NO_ROW)
+        is_tracked = (ids != NO_ROW) & (objects["parent"] == NO_ROW)
         for frame, start, stop in zip(batch.frames, batch.offsets, batch.offsets[1:], strict=False):
             camera = batch.state.get(frame.source) or batch.state.setdefault(
                 frame.source, _Camera()

@@ -90,12 +90,13 @@ def _repair(whole: Batch) -> None:
     steps = np.diff([frame.index for frame in frames])
     # A long run of empty frames may have been left out.
     step = float(steps[steps <= 4 * np.median(steps)].mean()) if len(steps) else 1
-    rows = np.flatnonzero(found["track_id"] != NO_ROW)
+    is_own_track = (found["track_id"] != NO_ROW) & (found["parent"] == NO_ROW)
+    rows = np.flatnonzero(is_own_track)
     classes = np.unique(found["label"].astype(str), return_inverse=True)[1]
     columns = (each[rows] for each in (found["frame"], found["track_id"], found["box"], classes))
     tracks = refine(*columns, frame_rate=frames[0].reader.frame_rate / step)
 
-    untracked, count = np.flatnonzero(found["track_id"] == NO_ROW), len(tracks.track_ids)
+    untracked, count = np.flatnonzero(~is_own_track), len(tracks.track_ids)
     objects = found[np.concatenate([rows[tracks.source_rows], untracked])]
     new_ids = dict(
         zip(objects["track_id"][:count].tolist(), tracks.track_ids.tolist(), strict=True)
@@ -103,7 +104,6 @@ def _repair(whole: Batch) -> None:
     filled = np.flatnonzero(tracks.is_filled)
     carry_figures(objects, filled, tracks.boxes[filled])
     objects["box"][:count], objects["track_id"][:count] = tracks.boxes, tracks.track_ids
-    objects["parent"][:count][tracks.is_filled] = NO_ROW
     positions = np.concatenate([tracks.frame_indices, found["frame"][untracked]])
     whole.objects = objects.with_frames(positions)
 

@@ -12,11 +12,12 @@ from cotenant.errors import UsageError, check_choice
 from cotenant.jit import compiled
 
 Color = Literal["rgb", "bgr"]
-Resize = Literal["stretch", "letterbox", "letterbox-top-left", "center-crop"]
+Resize = Literal["stretch", "letterbox", "letterbox-top-left", "center-crop", "pad-right"]
 Size = tuple[int, int]  # height, width
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+GREY_WEIGHTS = (0.299, 0.587, 0.114)  # of red, green and blue, as in OpenCV and Pillow
 
 # A region is a row of 11 floats, in the order of `struct Region` in warp.cu:
 PICTURE = 0  # the index of the picture that it is cut from
@@ -27,7 +28,10 @@ Regions = NDArray[np.float32]
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """A pixel from 0 to `pixel_range`, in `color` order, becomes (pixel - mean) / std."""
+    """A pixel from 0 to `pixel_range`, in `color` order, becomes (pixel - mean) / std.
+
+    An input of one channel gets grey, with the first mean and the first std.
+    """
 
     color: Color = "rgb"
     pixel_range: float = 1.0
@@ -41,7 +45,7 @@ class Preprocessing:
         check_choice("way to resize", self.resize, get_args(Resize))
         for name, values in (("mean", self.mean), ("std", self.std)):
             if np.shape(values) != (3,) or not np.isfinite(values).all():
-                raise UsageError(f"The {name} must be three numbers, not {values!r}.")
+                raise UsageError(f"The {name} must be one number or three, not {values!r}.")
         if not (self.pixel_range > 0 and min(self.std) > 0):
             raise UsageError(
                 f"The pixel range ({self.pixel_range}) and std {self.std} must be above zero."
@@ -72,7 +76,19 @@ def box_regions(
     indices, boxes = np.array(picture_indices, np.intp), np.ascontiguousarray(boxes, np.float32)
     if resize == "center-crop":
         boxes, resize = _middles(boxes, size), "stretch"
+    if resize == "pad-right":
+        return _fit_lines(indices, boxes, size)
     return _fit_boxes(indices, boxes, *size, resize != "stretch", resize == "letterbox")
+
+
+def _fit_lines(indices: NDArray[np.intp], boxes: NDArray[np.float32], size: Size) -> Regions:
+    """Each box fills the height and keeps its shape, unless it must be squeezed into the width."""
+    height, width = size
+    regions = _fit_boxes(indices, boxes, height, width, False, False)
+    across, down = np.maximum(boxes[:, 2:] - boxes[:, :2], 1).T
+    filled = np.minimum(np.ceil(height * across / down), width)
+    regions[:, TRANSFORM][:, 0], regions[:, WINDOW][:, 2] = across / filled, filled
+    return regions
 
 
 def _middles(boxes: NDArray[np.float32], size: Size) -> NDArray[np.float32]:

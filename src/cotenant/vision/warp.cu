@@ -98,10 +98,12 @@ __device__ void sample_rgb(const Picture& picture, float x, float y, float rgb[3
     if (picture.transfer) tone_map(picture, rgb);
 }
 
+constexpr int BGR = 1, GREY = 2;  // orders of channels; 0 is RGB
+
 // One thread for each output pixel: blockIdx.x picks the region, and blockIdx.y the pixels.
 template <typename T>
 __global__ void warp(const Picture* __restrict__ pictures, const Region* __restrict__ regions,
-                     const float* __restrict__ scale_and_bias, float padding, int is_bgr,
+                     const float* __restrict__ scale_and_bias, float padding, int order,
                      int height, int width, int channel_step, int pixel_step, T* __restrict__ out) {
     const int pixel = blockIdx.y * blockDim.x + threadIdx.x;
     if (pixel >= height * width) return;
@@ -114,9 +116,15 @@ __global__ void warp(const Picture* __restrict__ pictures, const Region* __restr
         sample_rgb(pictures[static_cast<int>(region.picture)],
                    m[0][0] * x + m[0][1] * y + m[0][2], m[1][0] * x + m[1][1] * y + m[1][2], rgb);
     }
-    out += static_cast<size_t>(blockIdx.x) * 3 * height * width + pixel * pixel_step;
+    const int channels = order == GREY ? 1 : 3;
+    out += static_cast<size_t>(blockIdx.x) * channels * height * width + pixel * pixel_step;
+    if (order == GREY) {
+        const float grey = 0.299f * rgb[0] + 0.587f * rgb[1] + 0.114f * rgb[2];
+        store(out, grey * scale_and_bias[0] + scale_and_bias[3]);
+        return;
+    }
     for (int channel = 0; channel < 3; ++channel) {
-        const float value = is_bgr ? rgb[2 - channel] : rgb[channel];
+        const float value = order == BGR ? rgb[2 - channel] : rgb[channel];
         store(out + channel * channel_step,
               value * scale_and_bias[channel] + scale_and_bias[3 + channel]);
     }

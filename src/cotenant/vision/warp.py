@@ -14,12 +14,13 @@ from cotenant.device.stream import Array, Stream
 from cotenant.jit import compiled
 from cotenant.vision.hdr import tone_map
 from cotenant.vision.picture import Picture
-from cotenant.vision.preprocessing import PICTURE, Preprocessing, Regions, box_regions
+from cotenant.vision.preprocessing import GREY_WEIGHTS, PICTURE, Preprocessing, Regions, box_regions
 
 CUDA_TYPES = {"float32": "float", "float16": "Half", "uint8": "unsigned char"}
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _THREADS = 256
+_RGB, _BGR, _GREY = range(3)  # orders of channels, as in warp.cu
 AS_IT_IS = Preprocessing(pixel_range=255)
 
 
@@ -32,14 +33,19 @@ def warp(
     *,
     channels_last: bool,
 ) -> None:
-    """Fill the first items of `out`, a contiguous batch, by bilinear sampling."""
+    """Fill the first items of `out`, a contiguous batch, by bilinear sampling.
+
+    A batch of one channel gets the pictures in grey.
+    """
     if not len(regions):
         return
     height, width = out.shape[1:3] if channels_last else out.shape[2:]
-    channel_step, pixel_step = (1, 3) if channels_last else (height * width, 1)
+    channels = out.shape[3 if channels_last else 1]
+    channel_step, pixel_step = (1, channels) if channels_last else (height * width, 1)
+    order = _GREY if channels == 1 else _BGR if preprocessing.color == "bgr" else _RGB
     form = (
         np.float32(preprocessing.padding),
-        *map(np.int32, (preprocessing.color == "bgr", height, width, channel_step, pixel_step)),
+        *map(np.int32, (order, height, width, channel_step, pixel_step)),
     )
     run = _warp_on_gpu if isinstance(stream, CudaStream) else _warp_on_cpu
     run(stream, pictures, regions, preprocessing.scale_and_bias, form, out)
@@ -67,7 +73,8 @@ def _warp_on_gpu(
     parts = table + regions.tobytes() + scale_and_bias.tobytes()
     uploaded = stream.upload(np.frombuffer(parts, np.uint8))
     tables = uploaded, uploaded[len(table) :], uploaded[len(table) + regions.nbytes :]
-    blocks = -(-out[0].size // (3 * _THREADS))
+    height, width = form[2:4]
+    blocks = -(-int(height) * int(width) // _THREADS)
     function = kernel(stream.device, _SOURCE, f"warp<{CUDA_TYPES[out.dtype.name]}>")
     function((len(regions), blocks), (_THREADS,), (*tables, *form, out))
 
@@ -127,7 +134,7 @@ def _warp_region(
     region: Any,
     scale_and_bias: Any,
     padding: Any,
-    is_bgr: int,
+    order: int,
     height: int,
     width: int,
     channel_step: int,
@@ -170,11 +177,17 @@ def _warp_region(
                     _mix(to_rgb, 2, p, q, r),
                 )
                 mapped = tone_map(*signal, transfer, gamut)
+            first_at, grey = (row * width + column) * pixel_step, zero
             for channel in range(3):
                 value = padding
                 if is_inside:
-                    c = 2 - channel if is_bgr else channel
+                    c = 2 - channel if order == _BGR else channel
                     mixed = _mix(to_rgb, c, p, q, r) if gamut is None else mapped[c]
                     value = min(max(mixed, zero), white)
-                at = np.uint64((row * width + column) * pixel_step + channel * channel_step)
-                out[at] = value * scale_and_bias[channel] + scale_and_bias[3 + channel]
+                if order == _GREY:
+                    grey += value * np.float32(GREY_WEIGHTS[channel])
+                else:
+                    at = np.uint64(first_at + channel * channel_step)
+                    out[at] = value * scale_and_bias[channel] + scale_and_bias[3 + channel]
+            if order == _GREY:
+                out[np.uint64(first_at)] = grey * scale_and_bias[0] + scale_and_bias[3]

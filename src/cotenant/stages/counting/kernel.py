@@ -62,7 +62,7 @@ def follow(
             outermost = _anchor(site, _scaled(boxes[_root(parents, row)], frames[position]))
             leeway = _depth(shapes[site.first_shape + site.shape_count], points, outermost)[0]
             are_kept[row] = leeway >= 0
-        if track_ids[row] < 0:
+        if track_ids[row] < 0 or parents[row] >= 0:  # a plate is counted only as its car
             continue
 
         key = (number << ID_BITS) + track_ids[row]

@@ -1,0 +1,145 @@
+"""`cotenant.Detect`."""
+
+import collections
+import copy
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cotenant.data.batch import Batch
+from cotenant.data.event import Event
+from cotenant.data.frame import Frame
+from cotenant.data.objects import NO_ROW, Column, Objects
+from cotenant.errors import ModelError, UsageError
+from cotenant.picture_models.crop_model import boxes_inside, pictures_of
+from cotenant.picture_models.detector_model import Areas, Detector, DetectorModel
+from cotenant.runtime.stage import PICTURE, Plan, Setup, Stage, StageModel
+from cotenant.tracking.children import Family, places_in, without_repeats
+
+_SMALLEST_SIDE = 4  # in pixels, of a crop that is worth a look
+_CROPS_FOR_EACH_FRAME, _MOST_CROPS = 4, 32  # of the larger batch
+# Each stage numbers its children in a range of its own, far above the tracker's ids.
+_IDS_OF_A_STAGE = 10**9
+
+
+@dataclass
+class _Families:
+    """What the stage keeps for one source."""
+
+    new_ids: Iterator[int]
+    by_track: dict[int, Family] = field(default_factory=lambda: collections.defaultdict(Family))
+
+
+@dataclass
+class Detect(Detector, Stage):
+    """Finds more objects with another detector: inside earlier ones, or in the whole frame."""
+
+    model: Any = field()
+    _: KW_ONLY
+    classes: Sequence[str | int] | None = None  # the objects to look inside; None is the frame
+    keep: Sequence[str | int] | None = None  # of its own classes; None keeps all
+
+    reads = (PICTURE,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # What is found in the whole frame is tracked like any other object.
+        self.place = "before_tracker" if self.classes is None else "after_tracker"
+        self.name = "detect more" if self.classes is None else "detect inside"
+        self._parent_labels: frozenset[str] | None
+
+    def open(self, setup: Setup) -> Stage:
+        stage = copy.copy(self)
+        stage._parent_labels = setup.labels_of(self.classes)
+        stage._load(setup)
+        return stage
+
+    def loaded_models(self) -> Sequence[StageModel]:
+        return (self._detector.model,)
+
+    def prepare(self, plan: Plan) -> None:
+        if self._parent_labels is None:
+            self._detector.prepare(plan)
+            areas = None
+        else:
+            most = min(plan.frames_per_batch * _CROPS_FOR_EACH_FRAME, _MOST_CROPS)
+            self._detector.prepare_for_areas(plan, (most, most // _CROPS_FOR_EACH_FRAME))
+            areas = Areas(np.zeros(1, np.intp), np.array([[0, 0, 1, 1]], np.float32))
+            _kept_once(Objects(), areas.pictures, areas.boxes)
+        if plan.sample:  # compiles kernels
+            self._detector.detect([plan.sample], self._rule, self.max_objects, areas)
+
+    def process(self, batch: Batch) -> None:
+        if self._parent_labels is None:
+            pictures = [frame.read_picture() for frame in batch.frames]
+            found = self._detector.detect(pictures, self._rule, self.max_objects)
+            batch.objects = Objects.joined([batch.objects, found])
+        else:
+            self._add_children(batch)
+
+    def track_ended(self, batch: Batch, end: Event) -> None:
+        """Its children end with it, so that later stages can forget them."""
+        families = batch.state.get(end.source)
+        if families and (family := families.by_track.pop(end.id, None)):
+            for child in family.children:
+                batch.ended_tracks.append(dataclasses.replace(end, id=child.id, label=child.label))
+
+    def _load(self, setup: Setup) -> None:
+        try:
+            self._detector = detector = DetectorModel(self, setup)
+            self._rule = detector.rule(self.keep, None, None)
+        except (ModelError, UsageError) as error:  # their advice names the first detector's options
+            advice = str(error).replace("--detector-", "--detect-").replace("Detector(", "Detect(")
+            raise type(error)(advice) from error
+        self.adds_labels, self.adds_landmarks = detector.labels, detector.head.landmark_count
+        self.writes = ["landmarks"] if self.adds_landmarks else []
+        self._id_range = 1 + sum(isinstance(s, Detect) and bool(s.classes) for s in setup.earlier)
+
+    def _add_children(self, batch: Batch) -> None:
+        objects = batch.objects
+        rows = objects.rows_labelled(self._parent_labels)
+        boxes = boxes_inside(batch, rows)
+        is_large = (boxes[:, 2:] - boxes[:, :2] >= _SMALLEST_SIDE).all(axis=1)
+        rows, boxes = rows[is_large], boxes[is_large]
+        if not len(rows):
+            return
+        pictures, indices = pictures_of(batch, rows)
+        found = self._detector.detect(pictures, self._rule, self.max_objects, Areas(indices, boxes))
+        found = _kept_once(found, indices, boxes)
+        parents = rows[found["frame"]]
+        columns = {name: found[name] for name in found if name not in ("frame", "parent")}
+        if "track_id" in objects:
+            columns["track_id"] = self._identify(batch, parents, found)
+        batch.add_objects(parent=parents, **columns)
+
+    def _identify(self, batch: Batch, parents: Column, found: Objects) -> Column:
+        """The id of each child. Those of one parent are in a row."""
+        objects, ids = batch.objects, []
+        places = places_in(objects["box"][parents], found["box"]).tolist()
+        owners = zip(*(objects[n][parents].tolist() for n in ("frame", "track_id")), strict=True)
+        children = zip(owners, found["label"].tolist(), places, strict=True)
+        for (position, track_id), siblings in itertools.groupby(children, lambda each: each[0]):
+            seen = [(label, place) for _, label, place in siblings]
+            if track_id == NO_ROW:
+                ids += [NO_ROW] * len(seen)
+            else:
+                families = self._families_of(batch, batch.frames[position])
+                ids += families.by_track[track_id].identify(seen, families.new_ids)
+        return np.array(ids, np.int64)
+
+    def _families_of(self, batch: Batch, frame: Frame) -> _Families:
+        if not batch.state.get(frame.source):
+            first_id = self._id_range * _IDS_OF_A_STAGE + frame.reader.start.track_id
+            batch.state[frame.source] = _Families(itertools.count(first_id))
+        return batch.state[frame.source]
+
+
+def _kept_once(found: Objects, pictures: Column, parent_boxes: Column) -> Objects:
+    """The "frame" of a found object is the index of its parent's picture and box."""
+    parents = found["frame"]
+    about = found["class_id"], found["box"], parents, parent_boxes[parents]
+    return found[without_repeats(pictures[parents], *about)]

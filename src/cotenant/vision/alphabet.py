@@ -1,0 +1,103 @@
+"""The characters of a text reader: where they come from, and which class stands for each."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from cotenant.errors import UsageError
+from cotenant.text_files import read_text
+from cotenant.vision.labels import literal
+
+Blank = Literal["auto", "first", "last"]
+AlphabetOption = Sequence[str] | str | os.PathLike[str]
+
+_METADATA_KEYS = ("character", "characters", "alphabet", "charset")
+_MAX_BYTES = 4 << 20
+# How a file spells the blank. A heading stands in the same place, and is no character either.
+_NAMED_BLANK = re.compile(r"|\W*(ctc)?_?(blank|blk|b(?=>)|pad|char(acter)?s?|alphabet)\W*", re.I)
+_RANGE = re.compile(r"[0-9]-[0-9]|[a-z]-[a-z]|[A-Z]-[A-Z]")
+
+
+def stated_alphabet(
+    given: AlphabetOption | None, metadata: Mapping[str, Any], model_name: str
+) -> list[str]:
+    """The user's, or else the model's own. It may or may not list the blank."""
+    if isinstance(given, str | os.PathLike):
+        path = Path(given).expanduser()
+        return _entries(read_text(path, kind="an alphabet", most_bytes=_MAX_BYTES), str(path))
+    if given is not None:
+        return list(given)
+    for key in filter(metadata.get, _METADATA_KEYS):
+        listed = literal(metadata, key)
+        if isinstance(listed, list):
+            return list(map(str, listed))
+        return _entries(str(metadata[key]), f"the metadata of {model_name}")
+    raise UsageError(
+        f"{model_name} does not hold its alphabet. Give the file that it was trained with, one "
+        "character a line, with --text-alphabet FILE; in Python, Text(alphabet=...)."
+    )
+
+
+def can_name(entries: Sequence[str], class_count: int) -> bool:
+    """The classes that an alphabet may leave out are the blank and a space."""
+    return bool(entries) and 0 <= class_count - len(entries) <= 2
+
+
+def characters_by_class(entries: Sequence[str], class_count: int, blank: Blank) -> list[str]:
+    """What each class spells, which for the blank is nothing."""
+    is_first, listed = blank == "first", entries[0 if blank == "first" else -1]
+    # A sign such as "-" or "_" stands for the blank only if there is no other class for that.
+    is_sign = len(entries) == class_count and not listed.isalnum()
+    if is_sign or _NAMED_BLANK.fullmatch(listed):
+        entries = entries[1:] if is_first else entries[:-1]
+    if is_first and len(entries) == class_count - 2:  # as PaddleOCR has it
+        entries = [*entries, " "]
+    if len(entries) != class_count - 1:
+        raise UsageError(
+            f"The model has {class_count} classes, of which the {blank} is the blank, but the "
+            f"alphabet has {len(entries)} characters besides. It needs {class_count - 1}."
+        )
+    return ["", *entries] if is_first else [*entries, ""]
+
+
+def allowed_classes(by_class: Sequence[str], characters: str) -> list[int]:
+    """The classes of the blank and of `characters`, in which "A-Z" and the like are ranges."""
+
+    def spelled_out(found: re.Match[str]) -> str:
+        first, last = sorted((ord(found[0][0]), ord(found[0][2])))
+        return "".join(map(chr, range(first, last + 1)))
+
+    known = set(by_class)
+    # A range may span letters that a reader lacks, as those for plates lack I and O.
+    lacking = set(_RANGE.sub("", characters)) - known
+    lacking |= {m[0] for m in _RANGE.finditer(characters) if known.isdisjoint(spelled_out(m))}
+    if lacking:
+        raise UsageError(
+            f"The reader's alphabet has no {', '.join(map(repr, sorted(lacking)))}. "
+            "Leave that out of the characters, which are written like A-Z0-9."
+        )
+    wanted = {"", *_RANGE.sub(spelled_out, characters)}
+    return [number for number, character in enumerate(by_class) if character in wanted]
+
+
+def _entries(text: str, origin: str) -> list[str]:
+    """One a line, or all on one line. A line that holds only a space is that character."""
+    lines = text.rstrip("\n").split("\n")
+    if len(lines) == 1:
+        return list(lines[0])
+    entries = [_unquoted(line.strip(" \t") or line[:1]) for line in lines]
+    for number, entry in enumerate(entries, 1):
+        if len(entry) > 1 and re.search(r"[ \t,;]", entry):
+            raise UsageError(
+                f"Line {number} of {origin} has more than a character. "
+                "An alphabet has one a line, in the order of the classes, and nothing else."
+            )
+    return entries
+
+
+def _unquoted(entry: str) -> str:
+    """A spreadsheet puts quotes round a comma or a quote."""
+    is_quoted = len(entry) > 2 and entry[0] == entry[-1] == '"'
+    return entry[1:-1].replace('""', '"') if is_quoted else entry
