@@ -1,6 +1,6 @@
 """HOTA of every tracker on the same detections. Needs the `eval` extra.
 
-usage: tracking_accuracy.py DATA [--set NAME]... [--tracker NAME]...
+usage: tracking_accuracy.py DATA [--set NAME]... [--tracker NAME]... [--every-frames N]...
 
 DATA holds mot/SEQUENCE/, video/SEQUENCE.* and models/osnet_x0_25_msmt17.onnx.
 """
@@ -38,6 +38,7 @@ class Set(NamedTuple):
     detections: str
     has_pictures: bool = False  # for the embedder
     step: int = 1  # between the frames that are used
+    every_frames: int = 1  # between those whose detections are used; the rest are predicted
 
 
 SETS = {
@@ -68,7 +69,8 @@ def track(data: Path, sequence: str, chosen: Set, tracker: str) -> Rows:
     embedder = data / "models" / "osnet_x0_25_msmt17.onnx" if embeds else None
     sources = [video_of(data, sequence)] if embeds else []
     detections = data / "mot" / sequence / chosen.detections
-    with cotenant.Pipeline(embedder=embedder, detections=detections, tracker=tracker) as pipeline:
+    detector = cotenant.Detector(every_frames=chosen.every_frames)
+    with cotenant.Pipeline(detector, embedder, detections=detections, tracker=tracker) as pipeline:
         run = pipeline.run(*sources, frames=slice(None, None, chosen.step))
         return flatten([(result.track_ids, result.boxes) for result in run])
 
@@ -137,6 +139,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--set", action="append", choices=[*SETS, "shaken"], dest="sets")
     parser.add_argument("--tracker", action="append", choices=TRACKERS, dest="trackers")
+    parser.add_argument("--every-frames", action="append", type=int, dest="periods", default=[])
     arguments = parser.parse_args()
     data, chosen = arguments.data, arguments.sets or [*SETS, "shaken"]
     for label in filter(SETS.__contains__, chosen):
@@ -144,6 +147,10 @@ def main() -> None:
         for name in arguments.trackers or TRACKERS:
             results = {s: track(data, s, SETS[label], name) for s in SETS[label].sequences}
             report(f"{label}, {name}", data, results, step)
+            for period in arguments.periods:
+                sparse = SETS[label]._replace(every_frames=period)
+                predicted = {s: track(data, s, sparse, name) for s in sparse.sequences}
+                report(f"{label}, {name}, 1 in {period}", data, predicted, step)
             if name == "default":
                 refined = {s: with_hindsight(data, s, rows, step) for s, rows in results.items()}
                 report(f"{label}, {name}, offline", data, refined, step)

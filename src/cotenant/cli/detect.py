@@ -17,5 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
     file.settings |= dict.fromkeys(
         ["lost_seconds", "start_score", "start_frames", "similar_classes"]
     )
+    if arguments.detector_every_frames is None:  # a file's is for `track`, as those above are
+        file.settings["detector"].pop("every_frames", None)
     file.settings["embedder"] = {"model": "none"}
     return run_job(file, arguments)

@@ -84,8 +84,9 @@ def described(arguments: argparse.Namespace) -> PipelineFile:
     settings |= {name: given[name] for name in KEYWORDS.keys() & given.keys()}
     for role, kind in MODEL_ROLES.items():
         settings[role] = settings.get(role, {}) | role_options(arguments, role, kind)
-    if settings.get("detections") and settings["detector"]:
-        option = flag("detector", next(iter(settings["detector"])))
+    of_the_model = [name for name in settings["detector"] if name != "every_frames"]
+    if settings.get("detections") and of_the_model:
+        option = flag("detector", of_the_model[0])
         raise UsageError(f"--detections takes the detector's place, so leave out {option}.")
     settings["stages"] = _stages(arguments, settings.get("stages", []))
     file.source_tables = with_shapes(file, arguments)

@@ -59,6 +59,8 @@ def frame_line(frame: Frame, objects: list[Record], events: Sequence[Event]) -> 
     line = _moment(frame.source, frame.index, frame.time_seconds)
     if frame.timestamp:
         line |= _stamps(frame.timestamp, frame.run_id)
+    if frame.is_predicted:
+        line["predicted"] = True
     line["objects"] = objects
     if events:
         line["events"] = list(map(_event_record, events))

@@ -57,6 +57,11 @@ class FrameResult:
         return self.frame.timestamp
 
     @property
+    def is_predicted(self) -> bool:
+        """Whether the detector passed this frame over, so that the tracker predicted its boxes."""
+        return self.frame.is_predicted
+
+    @property
     def labels(self) -> list[str]:
         return self._objects["label"][self.rows].tolist()
 

@@ -48,7 +48,7 @@ def rows_of(target: Target, batch: Batch) -> Iterator[Row]:
 
 
 def _objects_in(line: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    moment = {name: line.get(name) for name in _MOMENT}
+    moment = {name: line.get(name) for name in (*_MOMENT, "predicted")}
     for each in line["objects"]:
         corners = dict(zip(_CORNERS, each.pop("box"), strict=True))
         yield moment | each | corners

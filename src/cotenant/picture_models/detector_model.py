@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cotenant.data.objects import Objects
 from cotenant.device.exchange import Tensors
 from cotenant.device.stream import Array, Device, Stream
-from cotenant.errors import InputError, UsageError, check_fraction
+from cotenant.errors import InputError, UsageError, check_count, check_fraction
 from cotenant.graph import clues
 from cotenant.picture_models.choice import ModelChoice
 from cotenant.picture_models.conventions import FOR_DETECTORS, unknown_preprocessing
@@ -63,12 +63,14 @@ class Detector(ModelChoice):
     score_threshold: float | None = None
     iou_threshold: float | None = None
     max_objects: int | None = None  # the best so many of a frame; None keeps all
+    every_frames: int = 1  # the tracker predicts the objects of the frames in between
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_fraction("score threshold", self.score_threshold)
         if sum(each is not None for each in (self.family, self.darknet_cfg, self.head)) > 1:
             raise UsageError("Give only one of a detector's family, Darknet .cfg and head.")
+        check_count("every_frames", self.every_frames)
         check_fraction("IoU threshold", self.iou_threshold)
         if self.max_objects is not None and not 1 <= self.max_objects <= MAX_DETECTIONS:
             raise UsageError(f"max_objects must be from 1 to 10,000, not {self.max_objects}.")

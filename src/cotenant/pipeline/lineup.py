@@ -20,6 +20,7 @@ from cotenant.stages.detections import KeepDetectionsStage
 from cotenant.stages.detector import DetectStage
 from cotenant.stages.embedder import Embedder, EmbedStage
 from cotenant.stages.ground import GroundStage
+from cotenant.stages.prediction import PredictingTrackStage, SkipStage
 from cotenant.stages.recorded import RecordedStage
 from cotenant.stages.refiner import RefineStage
 from cotenant.stages.tracker import TrackStage
@@ -76,6 +77,13 @@ class Lineup:
         across = [AcrossCamerasStage(has_embedder=embedder is not None)] if across_cameras else []
         self._asked_for = {name for s in (*stages, *across) for name in (*s.reads, *s.may_read)}
         detector, embedder = _as(Detector, detector), _as(Embedder, embedder)
+        period = detector.every_frames if detector else 1
+        if tracker is None and period > 1:
+            raise UsageError(
+                "The detector's every_frames needs a tracker, which predicts the frames in "
+                "between. Choose one, or use `cotenant track`."
+            )
+        self._skipping = [SkipStage(period)] if period > 1 else []
         self._choices = list(filter(None, [detector, embedder, *stages]))
         self.has_tracker = tracker is not None
         self.names_a_detector = bool(detector and detector.model != DEFAULT_DETECTOR)
@@ -104,7 +112,8 @@ class Lineup:
         self._tracking: list[Stage] = [CameraMotionStage()] if camera_motion else []
         if tracker and DETECTIONS in self._asked_for:
             self._tracking.append(KeepDetectionsStage())
-        self._tracking += [TrackStage(tracker, settings, similar_classes)] if tracker else []
+        track_stage = PredictingTrackStage if self._skipping else TrackStage
+        self._tracking += [track_stage(tracker, settings, similar_classes)] if tracker else []
         refining = [RefineStage()] if refine_tracks else []
         self._grounds = [GroundStage() for _ in range(1 + refine_tracks)]  # refining moves boxes
         self.gathered = [*refining, *self._grounds[1:], *across, *gathered]
@@ -122,7 +131,8 @@ class Lineup:
         """Opened, and told of these sources. With no sources, those for any video."""
         are_recorded = {reader.settings.detections is not None for reader in readers} or {False}
         has_pictures = not readers or any(reader.has_pictures for reader in readers)
-        wanted: list[Stage] = [self._detect] if self._detect and False in are_recorded else []
+        wanted: list[Stage] = [*self._skipping] if tracks else []
+        wanted += [self._detect] if self._detect and False in are_recorded else []
         wanted += [self._recorded] if True in are_recorded or may_get_detections else []
         unwanted = {id(each) for each in ([] if tracks else self._tracking)}
         unwanted |= set() if has_pictures else {id(self._embed)}

@@ -23,8 +23,10 @@ class CameraMotionStage(Stage):
         batch.camera_motions = np.tile(np.eye(2, 3), (len(batch.frames), 1, 1))
         pictures = [frame.read_picture() for frame in batch.frames]
         for position, current in enumerate(self._thumbnails(pictures)):
-            source, layout = batch.frames[position].source, pictures[position].layout
-            previous, batch.state[source] = batch.state.get(source), current.copy()
+            frame, layout = batch.frames[position], pictures[position].layout
+            previous = batch.state.get(frame.source)
+            if not frame.is_predicted:  # the tracks stay where they were last detected
+                batch.state[frame.source] = current.copy()
             if previous is not None and previous.shape == current.shape:
                 batch.camera_motions[position] = estimate_camera_motion(
                     previous, current, frame_size=(layout.width, layout.height)

@@ -1,6 +1,8 @@
 """Finds the objects of whole frames with a detector."""
 
+import dataclasses
 import functools
+import math
 import weakref
 from collections.abc import Sequence
 
@@ -47,6 +49,9 @@ class DetectStage(Stage):
             self._rules[reader] = self._rule_for(classes, own.score_threshold, usual)
 
     def prepare(self, plan: Plan) -> None:
+        if (period := self._choice.every_frames) > 1:
+            due = math.ceil(plan.frames_per_batch / period)
+            plan = dataclasses.replace(plan, frames_per_batch=due, batches_vary=True)
         self._detector.prepare(plan)
         if plan.sample:
             self._detector.detect(
@@ -54,7 +59,7 @@ class DetectStage(Stage):
             )  # compiles kernels
 
     def process(self, batch: Batch) -> None:
-        rules = [self._rules.get(frame.reader) for frame in batch.frames]
+        rules = [None if f.is_predicted else self._rules.get(f.reader) for f in batch.frames]
         distinct = set(filter(None, rules))
         if not distinct:
             return

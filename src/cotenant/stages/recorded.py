@@ -35,7 +35,7 @@ class RecordedStage(Stage):
     def process(self, batch: Batch) -> None:
         parts = []
         for position, frame in enumerate(batch.frames):
-            if detections := frame.reader.detections:
+            if not frame.is_predicted and (detections := frame.reader.detections):
                 boxes, scores = detections.at(frame.index)
                 if (least := frame.reader.settings.score_threshold) is not None:
                     boxes, scores = boxes[scores >= least], scores[scores >= least]

@@ -11,7 +11,7 @@ from cotenant.data.frame import Frame
 from cotenant.data.objects import Objects
 from cotenant.runtime.stage import Plan, Setup, Stage
 from cotenant.tracking.settings import ClassGroups, Settings, class_groups, first_of_group
-from cotenant.tracking.tracker import Tracker, update_many
+from cotenant.tracking.tracker import Tracker, Tracks, update_many
 
 
 @dataclass
@@ -50,6 +50,9 @@ class TrackStage(Stage):
         Tracker(self._tracker_name).update([[0, 0, 1, 1]], [1])  # compiles it
 
     def process(self, batch: Batch) -> None:
+        self._track(batch)
+
+    def _track(self, batch: Batch) -> Tracks:
         trackers, elapsed_seconds, sizes = [], [], []
         for frame in batch.frames:
             progress = batch.state.get(frame.source) or self._start(batch, frame)
@@ -70,6 +73,7 @@ class TrackStage(Stage):
             frame = batch.frames[position]
             moment = frame.source, frame.index, frame.time_seconds
             batch.ended_tracks.append(Event("track_end", *moment, track_id, self._label(number)))
+        return tracks
 
     def source_ended(self, batch: Batch, source: str) -> None:
         if progress := batch.state.get(source):

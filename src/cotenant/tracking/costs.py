@@ -14,6 +14,7 @@ _MIN_OVERLAP_FOR_LOOK, _MAX_LOOK_DISTANCE = 0.5, 0.25  # BoT-SORT's
 _FAIR_SCORE = 0.7  # speaks neither for a match nor against it
 _FAIR_LIKENESS = 0.42
 _TELLING_SEPARATION = 1.0
+_SHORT_STEP_SECONDS = 0.25
 
 
 @inner
@@ -85,6 +86,9 @@ def _log_odds(
     if track.misses:
         odds += recipe.lost_score_weight * (detection.score - _FAIR_SCORE) - recipe.lost_penalty
         change /= 2
+    elif scene.seconds > _SHORT_STEP_SECONDS:
+        # After skipped frames every prediction is vague, but the objects are mostly still there.
+        odds += recipe.gap_weight * math.log(scene.seconds / _SHORT_STEP_SECONDS)
     youth = 1 / (1 + track.hits * scene.seconds)
     return odds - change - recipe.youth_penalty * youth - recipe.vagueness_weight * track.vagueness
 

@@ -31,6 +31,7 @@ def track_frames(
     out_class_ids: Array,
     out_ids: Array,
     out_rows: Array,
+    out_velocities: Array,
     out_ends: Array,
 ) -> int:
     """Return the frame at which it stopped: the end, or one whose tracker needs more room.
@@ -77,6 +78,7 @@ def track_frames(
                     centre = motion.reported(track, detection, index, recipe)
                     half = motion.reported(track, detection, WIDTH + index, recipe) / 2
                     out_boxes[out, index], out_boxes[out, index + 2] = centre - half, centre + half
+                    out_velocities[out, index] = track.axes[index].rate + scene.pan_rate[index]
                 out_scores[out], out_class_ids[out] = scores[detection.row], track.class_id
                 out_ids[out], out_rows[out] = track.id, detection.row
                 out += 1

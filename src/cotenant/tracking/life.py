@@ -27,11 +27,14 @@ _USUAL_FRAME_RATE = 30.0
 _SCORE_BLEND = 0.27
 _TELLING_MOVE = 0.2  # in box sizes
 _UNEVEN_FRAMES = 1.9  # an interval this many times the last is not yet a missed frame
+_LONGEST_SKIP_SECONDS = 2.5  # as from one key frame to the next
 
 
 @inner
 def age(track: Record, seconds: float, recipe: Record, scene: Record) -> None:
     track.unseen_seconds += seconds
+    if not track.misses and track.unseen_seconds <= _LONGEST_SKIP_SECONDS:
+        return  # no frame has missed it, so it is not lost
     lifetime = recipe.lost_seconds + (recipe.look_seconds if track.looks else 0.0)
     # With the last interval added, a break in the video ends tracks, but a slow video does not.
     if track.unseen_seconds > lifetime + scene.seconds * (1 if track.misses else _UNEVEN_FRAMES):

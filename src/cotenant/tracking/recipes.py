@@ -82,6 +82,7 @@ class Recipe:
     score_weight: float = 0.0
     lost_score_weight: float = 0.0  # added for a lost track
     lost_penalty: float = 0.0
+    gap_weight: float = 0.0
     look_weight: float = 0.0
 
 
@@ -129,6 +130,7 @@ RECIPES = {
         score_weight=6.1,
         lost_score_weight=3.1,
         lost_penalty=1.6,
+        gap_weight=3.0,
         look_weight=8.0,
     ),
     # Wojke, Bewley and Paulus, 2017

@@ -32,6 +32,7 @@ class Tracks:
     class_ids: NDArray[np.int32]
     track_ids: NDArray[np.int64]
     detection_indices: NDArray[np.int64]  # the row of the input that each came from
+    velocities: NDArray[np.float32]  # of the centre, across and down, in pixels a second
 
     def __len__(self) -> int:
         return len(self.track_ids)
@@ -201,6 +202,7 @@ def update_many(
         np.empty(count, np.int32),
         np.empty(count, np.int64),
         np.empty(count, np.int64),
+        np.empty((count, 2), np.float32),
     )
     ends = np.empty(
         (1 + count + sum(len(each._memory.tracks) for each in set(trackers)), 3), np.int64

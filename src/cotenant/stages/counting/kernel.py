@@ -47,7 +47,8 @@ def follow(
 ) -> tuple[int, Array, Array, list[Happening]]:
     """Return the new count of tracks, each row's slot and whether it is kept, and what happened.
 
-    A row of `frames` is the number of its site, its time, and its scale across and down.
+    A row of `frames` is the number of its site, its time, its scale across and down, and whether
+    it is predicted. A prediction may overshoot, so it crosses no line and enters no zone.
     """
     positions, boxes, scores, track_ids, parents = objects
     sites, shapes, points = drawing
@@ -72,6 +73,12 @@ def follow(
             count += 1
         slots[row] = slot = order[place]
         track = tracks[slot]
+        if are_kept[row]:
+            track.first_seconds = track.first_seconds if track.is_reported else now
+            track.last_seconds, track.is_reported = now, True
+        if frames[position, 4]:
+            continue
+
         is_sure = _note(site, track, box, scores[row], now)
         for index in range(site.shape_count):
             shape, standing = shapes[site.first_shape + index], standings[slot, index]
@@ -85,9 +92,6 @@ def follow(
                 until = standing.passed_seconds if kind == EXIT else now
                 happenings.append((row, index, kind, until - standing.entered_seconds))
         track.seen_seconds = now
-        if are_kept[row]:
-            track.first_seconds = track.first_seconds if track.is_reported else now
-            track.last_seconds, track.is_reported = now, True
     return count, slots, are_kept, happenings
 
 

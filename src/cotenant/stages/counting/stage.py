@@ -80,7 +80,7 @@ class CountStage(Stage):
             events += self._refit(site, frame)
         site.last_frame = frame.index, frame.time_seconds
         frame.outlines = site.outlines
-        return site, (site.number, frame.time_seconds, *site.scale)
+        return site, (site.number, frame.time_seconds, *site.scale, frame.is_predicted)
 
     def _open(self, first: Frame) -> Site:
         taken = {site.number for site in self._sites.values()}
@@ -145,7 +145,7 @@ class CountStage(Stage):
             track_ids = np.full(len(objects), NO_ROW)
         columns = objects["frame"], objects["box"], objects["score"], track_ids, objects["parent"]
         table.reserve(len(objects))
-        rows = np.array(frames, float).reshape(-1, 4)
+        rows = np.array(frames, float).reshape(-1, 5)
         table.count, *found = follow(rows, columns, self._drawing, table.arrays, table.count)
         return tuple(found)
 
