@@ -23,6 +23,12 @@ def check_model_file(path: Path) -> None:
             f"{path} is in the ORT format of ONNX Runtime's mobile builds, which Cotenant does "
             "not read. Give the .onnx file that it was converted from."
         )
+    if start[4:8] == b"TFL3":
+        raise ModelError(
+            f"{path} is a TensorFlow Lite (LiteRT) model, which Cotenant does not read. Export "
+            "the original to ONNX, or convert this file with "
+            "`python -m tf2onnx.convert --tflite MODEL.tflite --output MODEL.onnx`."
+        )
     if text.startswith("version https://git-lfs"):
         raise ModelError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull` to get it.")
     if text.startswith(("<!doctype", "<html", "<head", "<?xml")):

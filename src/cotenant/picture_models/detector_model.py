@@ -19,6 +19,7 @@ from cotenant.graph import clues
 from cotenant.picture_models.choice import ModelChoice
 from cotenant.picture_models.conventions import FOR_DETECTORS, unknown_preprocessing
 from cotenant.picture_models.image_model import ImageModel
+from cotenant.picture_models.kept_figures import Kept, KeptFigures
 from cotenant.picture_models.trial import Trial
 from cotenant.runtime.stage import Plan, Setup
 from cotenant.tensors import TensorSpec
@@ -38,7 +39,7 @@ from cotenant.vision.labels import (
     wanted_classes,
 )
 from cotenant.vision.picture import Picture
-from cotenant.vision.preprocessing import TRANSFORM, Size, box_regions, to_picture_coordinates
+from cotenant.vision.preprocessing import TRANSFORM, Size, box_regions
 from cotenant.writing import StrPath
 from cotenant.zoo import DEFAULT_DETECTOR
 
@@ -107,6 +108,9 @@ class DetectorModel:
         self._area_size = self._size_for(*DEFAULT_SIZE)
         self.labels, origin = self._choose_labels(trial)
         self._rows, self._own_rows = _ROW_COUNTS[0], _own_rows(head, model.outputs)
+        # Those of the table that it fills, beyond the basic ones.
+        self.columns = ["landmarks"] * bool(head.landmark_count) + list(head.figures)
+        self._mask_samples = 0
         self._labels = np.array(self.labels, object)
         self._iou_threshold = _first(choice.iou_threshold, head.iou_threshold)
         family = f"{head.family} ({head.assumption})" if head.assumption else head.family
@@ -205,34 +209,41 @@ class DetectorModel:
             input_sizes = [self._size_for(*frame_size) for frame_size in frame_sizes]
         else:
             bounds, input_sizes = areas.boxes, [self._area_size] * len(areas.boxes)
-        members, parts = [], []
+        members, parts, figures = [], [], KeptFigures(self.columns, self._mask_samples)
         for size in dict.fromkeys(input_sizes):
             group = [index for index, each in enumerate(input_sizes) if each == size]
             indices = np.array(group) if areas is None else areas.pictures
             regions = box_regions(indices, bounds[group], size, self.model.preprocessing.resize)
-            finish = functools.partial(
-                self._keep_best, size=size, count=len(group), rule=rule, limit=limit
-            )
+            finish = functools.partial(self._keep_best, size, len(group), rule, limit, figures)
             members += group
             parts.append([regions, *self.model.map(pictures, regions, size, finish)])
         if len(parts) > 1:
             parts = [
                 [np.concatenate(arrays)[np.argsort(members)] for arrays in zip(*parts, strict=True)]
             ]
-        regions, kept, *landmarks = parts[0]
+        regions, kept, *arrays = parts[0]
+        self._mask_samples = mask_samples = figures.mask_samples(arrays)
+        if not figures.has_room_for(mask_samples):
+            return self._detect_best(pictures, areas, rule, limit)
 
-        placed = nms.place_in_pictures(kept, regions[:, TRANSFORM].copy(), bounds)
+        transforms = regions[:, TRANSFORM].copy()
+        placed = nms.place_in_pictures(kept, transforms, bounds)
         frames, ranks, boxes, scores, class_ids, fullest = placed
         labels = self._labels[class_ids]
         objects = Objects(frame=frames, box=boxes, score=scores, label=labels, class_id=class_ids)
-        if landmarks:
-            objects["landmarks"] = to_picture_coordinates(
-                landmarks[0][frames, ranks], regions[frames]
-            )
+        if self.columns:
+            figures.add_to(objects, arrays, Kept(kept, transforms, input_sizes, frames, ranks))
         return objects, fullest
 
     def _keep_best(
-        self, outputs: Tensors, stream: Stream, size: Size, count: int, rule: Rule, limit: int
+        self,
+        size: Size,
+        count: int,
+        rule: Rule,
+        limit: int,
+        figures: KeptFigures,
+        outputs: Tensors,
+        stream: Stream,
     ) -> list[Array]:
         is_wanted = _class_mask(rule.classes, len(self._labels), stream.device)
         outputs = {name: array.astype(np.float32, copy=False) for name, array in outputs.items()}
@@ -245,10 +256,7 @@ class DetectorModel:
             iou_threshold=self._iou_threshold,
             limit=limit,
         )
-        if candidates.landmarks is None:
-            return [kept]
-        pictures = stream.xp.arange(len(kept))[:, None]
-        return [kept, candidates.landmarks[pictures, kept[..., nms.CANDIDATE].astype(np.int32)]]
+        return [kept, *figures.queue(stream, candidates, kept, size)]
 
 
 @functools.lru_cache(maxsize=256)

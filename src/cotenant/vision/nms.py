@@ -10,9 +10,10 @@ from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.kernels import kernel
 from cotenant.device.stream import Array, Stream
 from cotenant.jit import compiled
+from cotenant.vision.turned_boxes import shared_area
 
 # The columns of a kept box. Rows are in order of score, and the unused ones are zero.
-BOX, SCORE, CLASS_ID, CANDIDATE = slice(0, 4), 4, 5, 6
+BOX, SCORE, CLASS_ID, CANDIDATE, ANGLE = slice(0, 4), 4, 5, 6, 7
 NO_SUPPRESSION = 2.0  # as an IoU threshold
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -31,6 +32,10 @@ class Candidates:
     objectness: Array | None = None  # [B, N], which multiplies the scores
     class_ids: Array | None = None  # [B, N]
     landmarks: Array | None = None  # [B, N, points, 2]
+    keypoints: Array | None = None  # [B, N, points, 3] with scores, or [B, N, points, 2] without
+    angles: Array | None = None  # [B, N] in radians, by which each box is turned clockwise
+    mask_weights: Array | None = None  # [B, N, M], by which the prototypes sum to a mask's logits
+    prototypes: Array | None = None  # [B, M, height, width], which span the input
     is_centred: bool = False  # boxes are a centre and a size
     # [N, 3], from `grid_cells`. Centres are then offsets, and sizes logarithms, in strides.
     cells: Array | None = None
@@ -45,8 +50,8 @@ def select(
     iou_threshold: float,
     limit: int,
 ) -> Array:
-    """Return [B, limit, 7]. A candidate takes its best class, and competes only within it."""
-    kept = stream.empty((len(candidates.scores), limit, 7), np.float32)
+    """Return [B, limit, 8]. A candidate takes its best class, and competes only within it."""
+    kept = stream.empty((len(candidates.scores), limit, ANGLE + 1), np.float32)
     thresholds = np.float32(max(score_threshold, 1e-9)), np.float32(iou_threshold)
     if isinstance(stream, CudaStream):
         _select_on_gpu(stream, candidates, is_wanted, thresholds, kept)
@@ -55,15 +60,29 @@ def select(
     return kept
 
 
+def gather(stream: Stream, values: Array, kept: Array) -> Array:
+    """Of the values [B, N, ...] of all candidates, those for the rows in use of `kept`."""
+    batch, limit, _ = kept.shape
+    table = values.astype(np.float32, copy=False).reshape(*values.shape[:2], -1)
+    gathered = stream.empty((batch, limit, table.shape[2]), np.float32)
+    if isinstance(stream, CudaStream):
+        arguments = _as_table(table), kept, np.int32(limit), gathered
+        kernel(stream.device, _SOURCE, "gather_kept")((batch,), (_THREADS,), arguments)
+    elif table.size:
+        gathered[:] = table[np.arange(batch)[:, None], kept[..., CANDIDATE].astype(np.intp)]
+    return gathered.reshape(batch, limit, *values.shape[2:])
+
+
 def _select_on_gpu(
     stream: CudaStream, found: Candidates, is_wanted: Array, thresholds: Any, kept: Array
 ) -> None:
     """One launch for the usual heads, since each launch gives up the GIL."""
     batch, count, _ = found.scores.shape
     objectness = None if found.objectness is None else found.objectness[..., None]
+    angles = None if found.angles is None else found.angles[..., None]
     arrays = [
         each if each is None else each.astype(np.float32, copy=False)
-        for each in (found.boxes, found.scores, objectness)
+        for each in (found.boxes, found.scores, objectness, angles)
     ]
     class_ids, null = found.class_ids, np.uint64(0)
     arguments = (
@@ -97,8 +116,9 @@ def _select_on_cpu(found: Any, is_wanted: Any, thresholds: Any, kept: Array) -> 
             classes = found.class_ids[index, rows].astype(np.int32)
         wanted = np.isin(classes, np.flatnonzero(is_wanted))
         rows, classes = rows[wanted], classes[wanted]
+        angles = np.zeros(len(rows)) if found.angles is None else found.angles[index, rows]
         table = np.column_stack(
-            [_corners(found, index, rows), best_scores[index, rows], classes, rows]
+            [_corners(found, index, rows), best_scores[index, rows], classes, rows, angles]
         )
         ranked = table[np.argsort(-table[:, SCORE], kind="stable")].astype(np.float32)
         _suppress(ranked, thresholds[1], kept[index])
@@ -158,8 +178,11 @@ def _suppress(ranked: Any, iou_threshold: float, kept: Any) -> None:
     count = 0
     for a in ranked:
         for b in kept[:count]:
-            width = max(min(a[2], b[2]) - max(a[0], b[0]), 0)
-            both = width * max(min(a[3], b[3]) - max(a[1], b[1]), 0)
+            if a[ANGLE] or b[ANGLE]:
+                both = shared_area(b, b[ANGLE], a, a[ANGLE])
+            else:
+                width = max(min(a[2], b[2]) - max(a[0], b[0]), 0)
+                both = width * max(min(a[3], b[3]) - max(a[1], b[1]), 0)
             either = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - both
             if a[CLASS_ID] == b[CLASS_ID] and both > iou_threshold * either:
                 break

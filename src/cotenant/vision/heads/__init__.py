@@ -1,9 +1,11 @@
 """Detector families, and how one is recognised."""
 
+from typing import get_args
+
 from cotenant.errors import ModelError, UsageError, check_choice
 from cotenant.vision.heads import darknet
 from cotenant.vision.heads.detr import Detr, RfDetr, RtDetrLogits, UltralyticsRtDetr
-from cotenant.vision.heads.faces import Scrfd, YuNet
+from cotenant.vision.heads.faces import Scrfd, UltraFace, YuNet
 from cotenant.vision.heads.finished import (
     DeepStreamYolo,
     EfficientNms,
@@ -15,6 +17,8 @@ from cotenant.vision.heads.finished import (
     YoloXNms,
 )
 from cotenant.vision.heads.head import Head, Signature
+from cotenant.vision.heads.tasks import Extras, Task, find_extras
+from cotenant.vision.heads.with_extras import TurnedEndToEnd, WithExtras
 from cotenant.vision.heads.yolo import YoloV5, YoloV6, YoloV8, YoloV8Rows, YoloX
 
 # The layouts that each family is exported in. Of those that fit equally well, the first is taken.
@@ -43,17 +47,29 @@ FAMILIES: dict[str, tuple[type[Head], ...]] = {
     "rf-detr": (RfDetr,),
     "scrfd": (Scrfd,),
     "yunet": (YuNet,),
+    "ultraface": (UltraFace,),
 }
+_TASKS = ("detect", *get_args(Task))
 _TINY = "--detector-family yolov7-tiny"
 _HEADS = tuple(dict.fromkeys(head for heads in FAMILIES.values() for head in heads))
 
 
 def recognise(name: str, signature: Signature, family: str | None = None) -> Head:
     """The head of the detector `name`. Where several families fit, the user must choose."""
-    if (task := signature.metadata.get("task", "detect")) != "detect":
+    family, task = stated_family(signature, family), signature.metadata.get("task", "detect")
+    if task not in _TASKS:
         raise ModelError(f"{name} was exported for the task {task!r}. Use a detection model.")
-    family = stated_family(signature, family)
-    head = _likeliest(name, signature) if family is None else _of_family(name, signature, family)
+    if extras := find_extras(
+        signature, is_said_finished=EndToEnd in FAMILIES.get(family or "", ())
+    ):
+        head: Head = WithExtras(signature, extras, _before_extras(name, signature, family, extras))
+    elif task != "detect":
+        raise ModelError(
+            f"{name} was exported for the task {task!r}, but its outputs ({signature}) do not "
+            "show that in a layout of Ultralytics'. Export it again, or give a head of your own."
+        )
+    else:
+        head = _plain(name, signature, family)
     if fault := head.fault(signature):
         raise ModelError(
             f"{name} has the shape of a {head.family} detector ({signature}), but {fault}. "
@@ -70,12 +86,25 @@ def stated_family(signature: Signature, given: str | None) -> str | None:
 
 def is_detector(signature: Signature) -> bool:
     """Whether a model that is given for another job shows itself to be a detector."""
-    if signature.metadata.get("task") in ("detect", "obb", "pose", "segment"):
+    if signature.metadata.get("task") in _TASKS:
         return True
     has_boxes = any(shape[2:] == (4,) and shape[1] > 1 for shape in signature.outputs.values())
     return has_boxes or (
         YoloLayerPlugin.can_read(signature) and YoloLayerPlugin.is_likely(signature)
     )
+
+
+def _plain(name: str, signature: Signature, family: str | None) -> Head:
+    return _likeliest(name, signature) if family is None else _of_family(name, signature, family)
+
+
+def _before_extras(name: str, signature: Signature, family: str | None, extras: Extras) -> Head:
+    """The head for the columns that a plain detector has too."""
+    plain = extras.without(signature)
+    may_be_finished = family is None or EndToEnd in FAMILIES.get(family, ())
+    if may_be_finished and not extras.is_transposed and EndToEnd.can_read(plain):
+        return TurnedEndToEnd(plain) if extras.task == "obb" else EndToEnd(plain)
+    return _plain(f"{name}, without its {extras},", plain, family)
 
 
 def _of_family(name: str, signature: Signature, family: str) -> Head:
@@ -98,7 +127,10 @@ def _likeliest(name: str, signature: Signature) -> Head:
     likely = [head for head in readers if head.is_likely(signature)]
     if len({head.family for head in likely}) == 1:
         return _best_of(likely, signature)
-    families = dict.fromkeys(head.family for head in likely or readers)
+    fitting = [head for head in likely or readers if not head(signature).fault(signature)]
+    families = list(dict.fromkeys(head.family for head in fitting))
+    if find_extras(signature, is_said_finished=True):
+        families = [EndToEnd.family]
     flags = [f"--detector-family {family}" for family in families]
     if darknet.raw_heads(signature) or darknet.raw_heads(signature, rank=5):
         flags.append("--detector-darknet-cfg FILE" if darknet.raw_heads(signature) else _TINY)
@@ -106,10 +138,10 @@ def _likeliest(name: str, signature: Signature) -> Head:
             f"{name} gives raw YOLO heads ({signature}), which do not hold their anchors. Give "
             f"{', or '.join(flags)}; in Python, Detector(family= or darknet_cfg=)."
         )
-    if not readers:
+    if not families:
         raise ModelError(
             f"{name} is not a detector of a known family: its outputs are {signature}. "
-            f"The families are {', '.join(FAMILIES)}. For another, give a head of your own."
+            "Give a head of your own, with --detector-head FILE.py:NAME or Detector(head=...)."
         )
     raise UsageError(
         f"The outputs of {name} ({signature}) do not tell its family. It could be "

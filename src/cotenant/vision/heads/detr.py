@@ -1,11 +1,14 @@
 """Detectors that give a fixed set of queries, and need no suppression."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
 
 from cotenant.device.exchange import Tensors
 from cotenant.device.stream import Array, Stream
 from cotenant.vision.heads.head import Head, Signature, corners, sigmoid, to_pixels
+from cotenant.vision.heads.rows import are_scores, is_dense
 from cotenant.vision.labels import literal
 from cotenant.vision.nms import NO_SUPPRESSION, Candidates
 from cotenant.vision.preprocessing import IMAGENET, Preprocessing, Size
@@ -13,6 +16,8 @@ from cotenant.vision.preprocessing import IMAGENET, Preprocessing, Size
 # Frames stretch to the nearest, so that few engines serve any mix of sources.
 _ASPECTS = (16 / 9, 4 / 3, 1, 3 / 4, 9 / 16)
 _QUERY_COUNTS = range(100, 1001, 50)
+_MOST_QUERIES = 2000  # more rows are the cells of a grid, which need suppression
+_LARGEST_FRACTION = 2
 
 
 def _logits_and_boxes(signature: Signature) -> tuple[str, str] | None:
@@ -26,6 +31,14 @@ def _logits_and_boxes(signature: Signature) -> tuple[str, str] | None:
     if len(logits) > 1:  # hidden states may be exported too
         logits = [name for name in logits if "logits" in name]
     return (logits[0], boxes[0]) if len(logits) == 1 else None
+
+
+def _fault_of_boxes(boxes: NDArray[Any]) -> str | None:
+    """Every query of a DETR gives a box, whatever the picture."""
+    are_corners = is_dense(boxes) and (boxes[:, 2:] > boxes[:, :2]).all()
+    if are_corners or abs(boxes).max(initial=0) > _LARGEST_FRACTION:
+        return "its boxes are not a centre and a size from 0 to 1"
+    return None
 
 
 class Detr(Head):
@@ -46,13 +59,22 @@ class Detr(Head):
 
     @classmethod
     def can_read(cls, signature: Signature) -> bool:
-        return _logits_and_boxes(signature) is not None
+        names = _logits_and_boxes(signature)
+        return names is not None and signature.outputs[names[1]][1] <= _MOST_QUERIES
 
     @classmethod
     def is_likely(cls, signature: Signature) -> bool:
         # Its descendants have the same layout with 300 queries, and score by sigmoid.
         shapes = signature.outputs
         return "dets" not in shapes and any(shape[1:] == (100, 4) for shape in shapes.values())
+
+    def fault(self, signature: Signature) -> str | None:
+        boxes, logits = signature.tried(self._boxes), signature.tried(self._logits)
+        if boxes is None or logits is None or not is_dense(boxes[0]):
+            return None
+        if are_scores(logits):
+            return "it gives scores from 0 to 1 where logits should be"
+        return _fault_of_boxes(boxes[0])
 
     def decode(self, outputs: Tensors, size: Size, stream: Stream) -> Candidates:
         boxes = outputs[self._boxes]
@@ -121,6 +143,10 @@ class UltralyticsRtDetr(Head):
     def is_likely(cls, signature: Signature) -> bool:
         said = (str(signature.metadata.get(key)) for key in ("head", "description"))
         return "rtdetr" in " ".join(said).lower().replace("-", "")
+
+    def fault(self, signature: Signature) -> str | None:
+        tables = signature.tried()
+        return None if tables is None else _fault_of_boxes(tables[0, :, :4])
 
     def decode(self, outputs: Tensors, size: Size, stream: Stream) -> Candidates:
         (rows,) = outputs.values()

@@ -1,15 +1,17 @@
-"""Face detectors with five landmarks: eyes, nose and mouth corners, from the picture's left."""
+"""Face detectors. Most give five landmarks: eyes, nose and mouth corners, from the left."""
 
 import math
 
 from cotenant.device.exchange import Tensors
 from cotenant.device.stream import Array, Stream
-from cotenant.vision.heads.head import Head, Signature, grid_cells, grid_shape
+from cotenant.vision.heads.head import Head, Signature, grid_cells, grid_shape, to_pixels
+from cotenant.vision.heads.rows import are_scores
 from cotenant.vision.nms import Candidates
 from cotenant.vision.preprocessing import Preprocessing, Size
 
 _SCORE, _BOX, _LANDMARKS = 1, 4, 10  # how many columns each has
 _STRIDES = (8, 16, 32, 64, 128)
+_ULTRAFACE_PRIORS = {8: 3, 16: 2, 32: 2, 64: 3}  # in each cell, by stride
 
 
 class _Levels:
@@ -112,3 +114,38 @@ class YuNet(Head):
             is_centred=True,
             cells=cells,
         )
+
+
+class UltraFace(Head):
+    """Scores [B, N, 2] of the background and a face, and corners [B, N, 4] from 0 to 1."""
+
+    family = "ultraface"
+    preprocessing = Preprocessing(pixel_range=255, mean=(127,) * 3, std=(128,) * 3)
+    score_threshold = 0.7
+    score_floor = 0.5  # below that, its softmax holds the background to be likelier
+    iou_threshold = 0.3
+    labels = ("face",)
+    class_count = 1
+
+    def __init__(self, signature: Signature) -> None:
+        self._scores, self._boxes = sorted(signature.outputs, key=signature.outputs.__getitem__)
+
+    @classmethod
+    def can_read(cls, signature: Signature) -> bool:
+        count = sum(
+            priors * math.prod(grid_shape(signature.input_size, stride))
+            for stride, priors in _ULTRAFACE_PRIORS.items()
+        )
+        return sorted(shape[1:] for shape in signature.outputs.values()) == [(count, 2), (count, 4)]
+
+    def fault(self, signature: Signature) -> str | None:
+        scores, boxes = signature.tried(self._scores), signature.tried(self._boxes)
+        if scores is None or boxes is None:
+            return None
+        if not are_scores(scores) or (boxes[..., 2:] < boxes[..., :2]).mean() > 0.1:
+            return "it was exported without the steps that turn its offsets into boxes and scores"
+        return None
+
+    def decode(self, outputs: Tensors, size: Size, stream: Stream) -> Candidates:
+        boxes = to_pixels(outputs[self._boxes].copy(), size)
+        return Candidates(boxes, outputs[self._scores][..., 1:])

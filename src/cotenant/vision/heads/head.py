@@ -62,14 +62,15 @@ class Signature:
 
 
 class Head(ABC):
-    family: ClassVar[str]
+    family: str
     preprocessing: Preprocessing
     assumption: str = ""  # what no file shows, for the announcement
     score_threshold: ClassVar[float] = 0.25
     score_floor: ClassVar[float] = 0.0  # what scores less is of no use even to a tracker
-    iou_threshold: ClassVar[float] = 0.45
+    iou_threshold: float = 0.45
     labels: ClassVar[tuple[str, ...]] = ()  # if every model of the family has the same
     landmark_count = 0
+    figures: tuple[str, ...] = ()  # which of the columns keypoints, corners and polygons it fills
     class_count: int | None = None  # None if the model gives class numbers, and so hides it
 
     def __init__(self, signature: Signature) -> None:  # noqa: B027

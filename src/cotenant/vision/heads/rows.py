@@ -9,6 +9,7 @@ BoxForm = Literal["offsets", "centres", "corners", "fractions"]
 
 _LARGEST_OFFSET = 6  # from a cell, in strides; real ones are below 3
 _BACKGROUND = 0.01  # what most cells score at most
+_LEAST_CORRELATION = 0.7  # of a keypoint with its box, over the cells; real ones are above 0.95
 
 
 def is_dense(rows: NDArray[Any]) -> bool:
@@ -44,9 +45,29 @@ def are_finished(rows: NDArray[Any]) -> bool:
 
 
 def ends_in_angles(rows: NDArray[Any]) -> bool:
-    """Unlike a class score, an angle is high on the background too."""
+    """Unlike a class score, an angle is high on the background too, or else falls below zero."""
     *others, last = np.median(rows[:, 4:], axis=0)
-    return bool(others and max(others) < _BACKGROUND and last > 0.05 and is_dense(rows))
+    is_angle = (last > 0.05 or rows[:, -1].min() < -0.01) and abs(rows[:, -1]).max() < 2 * np.pi
+    is_background = others and max(others) < _BACKGROUND and are_scores(rows[:, 4:-1])
+    return bool(is_background and is_angle and is_dense(rows))
+
+
+def follow_boxes(points: NDArray[Any], rows: NDArray[Any]) -> bool:
+    """Whether these x and y, one pair for each row, rise and fall with the places of the boxes."""
+    ours, theirs = points - points.mean(axis=0), rows[:, :2] - rows[:, :2].mean(axis=0)
+    spreads = np.linalg.norm(ours, axis=0) * np.linalg.norm(theirs, axis=0)
+    return bool(((ours * theirs).sum(axis=0) > _LEAST_CORRELATION * spreads).all())
+
+
+def point_shape(rows: NDArray[Any]) -> tuple[int, int] | None:
+    """The count of the keypoints that end each row, and whether each has 3 values or 2."""
+    for width in (3, 2):
+        start = rows.shape[1]
+        while start - width > 4 and follow_boxes(rows[:, start - width :][:, :2], rows):
+            start -= width
+        if start < rows.shape[1]:
+            return (rows.shape[1] - start) // width, width
+    return None
 
 
 def shows_objectness(rows: NDArray[Any]) -> bool:
