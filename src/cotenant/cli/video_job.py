@@ -43,7 +43,8 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         action="append",
         metavar="TARGET",
-        help="*.jsonl, *.csv, *.parquet, *.txt (MOT), *.mp4, redis://HOST/DB?stream=NAME, "
+        help="*.jsonl, *.csv, *.parquet, *.txt (MOT), *.json (COCO), *.mp4, "
+        "redis://HOST/DB?stream=NAME, "
         "mqtt://HOST/TOPIC, http://HOST/PATH (a webhook), rtsp://HOST/PATH, or - for standard "
         "output (the default); {source} stands for each source's name; may be repeated",
     )

@@ -7,7 +7,7 @@ import functools
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,6 +86,10 @@ class Reader(ABC):
 
     def files(self) -> Iterable[Path]:
         """Those that it reads, and that no output may replace."""
+        return ()
+
+    def frame_files(self) -> Sequence[Path]:
+        """The file of each frame, if every frame is a file of its own."""
         return ()
 
     def sample(self) -> Picture | None:

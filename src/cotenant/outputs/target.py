@@ -30,6 +30,7 @@ class TargetSink(Sink):
     serves_many_sources = False
     serves_events = False
     inputs: Sequence[Path] = ()  # the files that it reads
+    detector_labels: Sequence[str] | None = None  # set before it opens, if they are known here
 
     def __init__(self, target: Target) -> None:
         self.target, self.name = target, str(target.path or "standard output")

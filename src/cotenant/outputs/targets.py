@@ -11,6 +11,7 @@ from urllib.parse import quote
 from cotenant.data.batch import Batch
 from cotenant.data.reader import Reader
 from cotenant.errors import OutputError, UsageError, check_choice, urls
+from cotenant.outputs.coco_results import CocoResults
 from cotenant.outputs.csv_table import CsvTable
 from cotenant.outputs.event_files import EventFiles
 from cotenant.outputs.json_lines import JsonLines
@@ -32,6 +33,7 @@ Output = StrPath | Sink
 
 _BY_SUFFIX: dict[str, type[TargetSink]] = {
     ".jsonl": JsonLines,
+    ".json": CocoResults,
     ".csv": CsvTable,
     ".parquet": ParquetTable,
     ".txt": MotText,
@@ -54,6 +56,7 @@ class Outputs:
         self, claims: FileClaims, *, rotate: str | None = None, keep: str | None = None
     ) -> None:
         self._claims = claims
+        self.detector_labels: Sequence[str] | None = None  # set once the models are loaded here
         self._rotation = None if rotate is None else Rotation(rotate)
         self._pruner = None if keep is None else Pruner(keep, claims)
         # Two, so that a slow sink does not hold up the adding of a source.
@@ -94,6 +97,7 @@ class Outputs:
                     )
                 name = quote(reader.short_name) if urls.is_url(text) else reader.short_name
                 own.append(self._sink_for(text.replace(_PLACEHOLDER, name), is_for_events))
+                own[-1].accept(reader)
                 if own[-1].picture_interval_seconds is not None and not reader.has_pictures:
                     raise UsageError(f"{text} needs pictures. Name the video that was detected in.")
             self._source_count += 1
@@ -101,7 +105,7 @@ class Outputs:
                 self._by_source[reader.name] = own
             if self._run:
                 for sink in own:
-                    sink.open(self._run)
+                    self._open(sink, self._run)
 
     def sinks(self) -> list[Sink]:
         return [*self._shared, *(sink for own in list(self._by_source.values()) for sink in own)]
@@ -109,7 +113,7 @@ class Outputs:
     def open(self, run: RunView) -> None:
         self._run = run
         for sink in self.sinks():
-            sink.open(run)
+            self._open(sink, run)
 
     def write(self, batch: Batch) -> None:
         with self._writing:
@@ -143,6 +147,11 @@ class Outputs:
             error, self._late_error = self._late_error, None
             if error:
                 raise error
+
+    def _open(self, sink: Sink, run: RunView) -> None:
+        if isinstance(sink, TargetSink):
+            sink.detector_labels = self.detector_labels
+        sink.open(run)
 
     def _rotate(self) -> None:
         for sink in self.sinks():

@@ -19,6 +19,7 @@ from cotenant.graph import clues
 from cotenant.picture_models.choice import ModelChoice
 from cotenant.picture_models.conventions import FOR_DETECTORS, unknown_preprocessing
 from cotenant.picture_models.image_model import ImageModel
+from cotenant.picture_models.input_size import shapes_at
 from cotenant.picture_models.kept_figures import Kept, KeptFigures
 from cotenant.picture_models.trial import Trial
 from cotenant.runtime.stage import Plan, Setup
@@ -99,7 +100,7 @@ class DetectorModel:
         self._size: Size | None = model.fixed_size or (exported_size and tuple(exported_size))
         size = self._size or DEFAULT_SIZE
         trial = Trial(model.source, model.input, size)
-        signature = trial.signature(model.output_shapes(size), model.outputs, model.metadata)
+        signature = trial.signature(shapes_at(model, size, "detector"), model.outputs, model.metadata)
         self.head = head = _head_for(choice, model.name, signature)
         model.preprocessing = choice.preprocessing(head.preprocessing, model.metadata)
         if not choice.knows_pixels(model.metadata):

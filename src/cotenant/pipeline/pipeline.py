@@ -169,6 +169,7 @@ class Pipeline:
             budget = self._latency_budget_seconds
             schedule = Schedule(stages, readers, errors, plan, job.wanted, budget, room, final)
             stages = [*stages, *final]
+            job.outputs.detector_labels = next((s.adds_labels for s in stages if s.adds_labels), ())
             run = Run(schedule, job, lambda reader: self._lineup.check_can_add(stages, reader))
             unless_started.pop_all()
         if self._read_file and not sources:

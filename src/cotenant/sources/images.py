@@ -58,6 +58,10 @@ class Images(Reader):
         images = filter(_is_image, sorted(self._path.iterdir()))
         return natsorted(images, key=lambda path: path.name, alg=ns.IGNORECASE)
 
+    def frame_files(self) -> list[Path]:
+        files = self.files()
+        return [] if any(number for path in files for number in _pages_of(path)) else files
+
     def probe(self) -> None:
         self._pages = [_Page(path, number) for path in self.files() for number in _pages_of(path)]
         if not self._pages:

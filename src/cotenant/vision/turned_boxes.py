@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.jit import compiled
-from cotenant.vision.preprocessing import TRANSFORM, Regions, Resize, Size, box_regions
+from cotenant.vision.preprocessing import PICTURE, TRANSFORM, Regions, Resize, Size, box_regions
 
 _SIGNS = ((-1.0, -1.0), (1.0, -1.0), (1.0, 1.0), (-1.0, 1.0))  # of the corners, clockwise
+_NEARLY_SQUARE = 0.05  # the difference of two sides, over their sum
 
 
 @compiled()
@@ -24,19 +25,28 @@ def corners_of(boxes: Any, angles: Any) -> NDArray[np.float32]:
     return corners
 
 
-def upright_regions(
+def set_upright(regions: Regions, corners: NDArray[Any] | None, size: Size, resize: Resize) -> None:
+    """Replace the region of each object that has corners by one that shows it upright."""
+    if corners is not None:
+        is_turned = np.isfinite(corners).all(axis=(1, 2))
+        pictures = regions[is_turned, PICTURE]
+        regions[is_turned] = _upright_regions(pictures, corners[is_turned], size, resize)
+
+
+def _upright_regions(
     picture_indices: NDArray[Any], corners: NDArray[Any], size: Size, resize: Resize
 ) -> Regions:
-    """Regions that show turned boxes upright.
+    """A box's long side is laid along the input's, with the least turn that does so.
 
-    A box's long side is laid along the input's, with the least turn that does so. For a square
-    input, it is just the least turn.
+    For a square input or a box that is nearly square, it is just the least turn.
     """
     points = corners.astype(np.float64) @ (1, 1j)  # as x + iy, so that a turn is a multiplication
     sides = np.roll(points, -1, axis=1) - points
     lengths = abs(sides)
     directions = sides / np.maximum(lengths, 1e-9)
-    suits = (lengths - np.roll(lengths, -1, axis=1)) * (size[1] - size[0]) >= 0
+    next_lengths = np.roll(lengths, -1, axis=1)
+    excess = (lengths - next_lengths) / np.maximum(lengths + next_lengths, 1e-9)
+    suits = excess * np.sign(size[1] - size[0]) > -_NEARLY_SQUARE  # as the top of the crop
     rows, top = np.arange(len(points)), np.where(suits, directions.real, -2).argmax(axis=1)
     boxes = np.zeros((len(points), 4))
     boxes[:, 2], boxes[:, 3] = lengths[rows, top], lengths[rows, top - 1]
