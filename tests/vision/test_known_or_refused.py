@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import onnx
 import pytest
 from support import exports
 from support.boxes import iou
@@ -110,18 +109,6 @@ def test_objectness_in_columns_is_not_taken_for_a_class(data, tmp_path):
     )
     with pytest.raises(cotenant.ModelError, match="scores 1 everywhere"):
         cotenant.Pipeline(model, None, device="cpu")
-
-
-@pytest.mark.parametrize("task", ["pose", "seg", "obb"])
-def test_other_tasks_are_not_read_as_plain_detectors(data, tmp_path, task):
-    source = data / f"models/yolov8n-{task}.onnx"
-    shape = [dim.dim_value for dim in onnx.load(source).graph.output[0].type.tensor_type.shape.dim]
-    alone = f"(float{shape} rows) {{ rows = Identity(y) }}"
-    stripped = exports.edited(source, tmp_path / "a.onnx", after=alone, metadata={})
-    with pytest.raises(cotenant.ModelError, match="keypoints, masks, angles"):
-        cotenant.Pipeline(stripped, None, device="cpu")
-    with pytest.raises(cotenant.ModelError, match="exported for the task"):
-        cotenant.Pipeline(cotenant.Detector(source, family="yolov8"), None, device="cpu")
 
 
 def test_a_classifier_of_seven_classes_is_no_detector(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,25 +32,29 @@ class CocoResults(TargetSink):
         self._file: OutputFile | None = None
         self._separator = b""
         self._category_ids: dict[str, int] = {}  # by label
-        self._image_names: dict[str, Sequence[str]] = {}  # by source; a video has none
-        self._owners: dict[int | str | None, str] = {}  # of each image id; None is all of a video's
+        self._image_ids: dict[str, list[int | str]] = {}  # by source; a video has none
+        self._images: dict[int | str, Path] = {}  # by id
+        self._video: str | None = None
         self._accepting = threading.Lock()
 
     def accept(self, reader: Reader) -> None:
-        """Two frames with one id would be scored as one picture."""
+        """Two frames with one id would be scored as one picture. A video's ids are its frames."""
         paths = reader.frame_files()
-        claims = [(_image_id(path.stem), str(path)) for path in paths] or [(None, reader.name)]
         with self._accepting:
-            owners = dict(self._owners)
-            for image_id, name in claims:
-                rival = owners.get(image_id) or (None in owners and owners[None])
-                if rival := rival or (image_id is None and next(iter(owners.values()), None)):
+            others = (name for name in self._image_ids if name != reader.name)
+            if (self._video or not paths) and (other := next(others, None)):
+                raise UsageError(
+                    f"{other} and {reader.name} cannot share {self.name}, since the image ids of "
+                    "a video are the numbers of its frames. Put {source} in its name."
+                )
+            ids = [_image_id(path.stem) for path in paths]
+            for image_id, path in zip(ids, paths, strict=True):
+                if (first := self._images.setdefault(image_id, path)) != path:
                     raise UsageError(
-                        f"{rival} and {name} would share image ids in {self.name}. Rename one of "
-                        "two images, or put {source} in the name of the output."
+                        f"{first} and {path} would both have the image id {image_id!r} in "
+                        f"{self.name}. Rename one of them, or write them to different files."
                     )
-                owners[image_id] = name
-            self._owners, self._image_names[reader.name] = owners, [path.stem for path in paths]
+            self._image_ids[reader.name], self._video = ids, None if paths else reader.name
 
     def open(self, run: RunView) -> None:
         super().open(run)
@@ -58,7 +63,7 @@ class CocoResults(TargetSink):
                 f"The category ids in {self.name} follow from the detector's labels, which only "
                 "the workers of a cluster know. Write .jsonl, or run on one machine."
             )
-        self._category_ids = _category_ids(self.detector_labels)
+        self._category_ids = category_ids(self.detector_labels)
 
     def write(self, batch: Batch) -> None:
         if not batch.frames:
@@ -84,12 +89,8 @@ class CocoResults(TargetSink):
         return b"\n]\n"
 
     def _entries(self, result: FrameResult) -> Iterator[dict[str, Any]]:
-        if not len(result.boxes):
-            return
-        if result.source in self._image_names and (names := self._image_names[result.source]):
-            image_id = _image_id(names[result.frame_index])
-        else:
-            image_id = result.frame_index
+        ids = self._image_ids[result.source]
+        image_id = ids[result.frame_index] if ids else result.frame_index
         for record in result.to_dict()["objects"]:
             x1, y1, x2, y2 = record["box"]
             entry = {
@@ -129,7 +130,7 @@ def run_lengths(polygons: Polygons, width: int, height: int) -> dict[str, Any]:
 
 @compiled()
 def _as_characters(lengths: Any) -> Any:
-    """Each has five bits of a signed number, the lowest first, and a sixth that says more follow."""
+    """Each has five bits of a signed number, lowest first, and one that says if more follow."""
     characters = []
     for index, length in enumerate(lengths):
         number, has_more = length - lengths[index - 2] if index > 2 else length, True
@@ -145,7 +146,7 @@ def _image_id(stem: str) -> int | str:
     return int(stem) if stem.isascii() and stem.isdecimal() and int(stem) < 2**63 else stem
 
 
-def _category_ids(labels: Sequence[str]) -> dict[str, int]:
+def category_ids(labels: Sequence[str]) -> dict[str, int]:
     """COCO's own for a model of its classes, and otherwise the class's number counted from 1."""
     ids = {label: number for number, label in enumerate(labels, 1)}
     for names in (COCO_80, COCO_91):

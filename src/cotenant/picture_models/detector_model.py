@@ -100,7 +100,9 @@ class DetectorModel:
         self._size: Size | None = model.fixed_size or (exported_size and tuple(exported_size))
         size = self._size or DEFAULT_SIZE
         trial = Trial(model.source, model.input, size)
-        signature = trial.signature(shapes_at(model, size, "detector"), model.outputs, model.metadata)
+        signature = trial.signature(
+            shapes_at(model, size, "detector"), model.outputs, model.metadata
+        )
         self.head = head = _head_for(choice, model.name, signature)
         model.preprocessing = choice.preprocessing(head.preprocessing, model.metadata)
         if not choice.knows_pixels(model.metadata):

@@ -26,4 +26,6 @@ def shapes_at(model: ImageModel, size: Size, role: str) -> dict[str, Shape]:
                     f"{cause}: its height and width must be multiples of {stride}. "
                     f"Give {flag} {height}x{width}."
                 ) from error
-        raise ModelError(f"{cause}. Give the size that it was trained on, with {flag} HxW.") from error
+        raise ModelError(
+            f"{cause}. Give the size that it was trained on, with {flag} HxW."
+        ) from error

@@ -1,0 +1,157 @@
+"""Keypoints, masks and turned boxes of stand-in models, through a pipeline to its outputs."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.clips import write_clip
+from support.figures import BOX, CORNERS, MASK_BOX, assert_is_the_object, write_yolo
+from support.graphs import write_onnx
+
+import cotenant
+from cotenant.cli import main
+from cotenant.picture_models import kept_figures
+
+TASKS = ["pose", "segment", "obb"]
+WHITE = np.full((96, 128, 3), 255, np.uint8)
+LETTERBOXED = {"scale": 2, "shift": (0, -16)}
+
+
+def pipeline_of(detector, device="cpu", **options):
+    options = {"tracker": None, "backend": "onnxruntime", "precision": "fp32"} | options
+    return cotenant.Pipeline(detector, None, device=device, **options)
+
+
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize("task", TASKS)
+def test_raw_and_end_to_end_exports_give_the_object(tmp_path, device, task, finished):
+    with pipeline_of(write_yolo(tmp_path / "a.onnx", task, finished=finished), device) as pipeline:
+        first, dark, last = pipeline([WHITE, 0 * WHITE, WHITE[:64, :64]])
+    assert dark.to_dict()["objects"] == []
+    assert_is_the_object(task, *first.to_dict()["objects"], **LETTERBOXED)
+    assert_is_the_object(task, *last.to_dict()["objects"])
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_an_end_to_end_export_needs_no_metadata_once_its_family_is_named(tmp_path, task):
+    model = write_yolo(tmp_path / "a.onnx", task, finished=True, has_metadata=False)
+    if task != "segment":  # whose prototypes tell
+        with pytest.raises(cotenant.UsageError, match=r"Give --detector-family end-to-end;"):
+            pipeline_of(model)
+    with pipeline_of(cotenant.Detector(model, family="yolo26")) as pipeline:
+        assert_is_the_object(task, *pipeline(WHITE).to_dict()["objects"], **LETTERBOXED)
+
+
+def test_masks_that_outgrow_their_room_are_made_again(tmp_path, monkeypatch, device):
+    monkeypatch.setattr(kept_figures, "_LEAST_MASK_SAMPLES", 100)
+    with pipeline_of(write_yolo(tmp_path / "a.onnx", "segment"), device) as pipeline:
+        pipeline(0 * WHITE)
+        (mask,) = pipeline(WHITE[:64, :64]).masks
+    x1, y1, x2, y2 = MASK_BOX
+    assert mask.sum() == mask[y1:y2, x1:x2].sum() == (x2 - x1) * (y2 - y1)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_figures_found_inside_an_object_are_in_the_pixels_of_the_frame(tmp_path, task):
+    class Parent(cotenant.Stage):
+        place, adds_labels = "before_tracker", ("parent",)
+
+        def process(self, batch):
+            batch.add_objects(box=[[70, 40, 102, 72]], frame=0, label="parent")
+
+    inner = cotenant.Detect(write_yolo(tmp_path / "a.onnx", task), classes=["parent"])
+    with pipeline_of(None, stages=[Parent(), inner]) as pipeline:
+        _, child = pipeline(WHITE).to_dict()["objects"]
+    assert_is_the_object(task, child, scale=0.5, shift=(70, 40))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_figures_survive_tracking_and_refining_into_every_table(tmp_path, task):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    clip = write_clip(tmp_path / "a.mp4", [WHITE * (n != 15) for n in range(30)])
+    out = [tmp_path / f"a.{suffix}" for suffix in ("jsonl", "csv", "parquet")]
+    model = write_yolo(tmp_path / "a.onnx", task)
+    with pipeline_of(model, tracker="default", refine_tracks=True) as pipeline:
+        pipeline.run(clip, out=out).wait()
+    records = [json.loads(line)["objects"][0] for line in out[0].read_text().splitlines()]
+    assert [record["id"] for record in records] == [1] * 30
+    for record in records:
+        assert_is_the_object(task, record, **LETTERBOXED)
+    details = [{key: record[key] for key in list(record)[4:]} for record in records]
+    for rows in (
+        csv.DictReader(out[1].read_text().splitlines()),
+        parquet.read_table(out[2]).to_pylist(),
+    ):
+        assert [json.loads(row["details"]) for row in rows] == details
+
+
+def test_a_later_model_sees_a_turned_box_upright(tmp_path, device):
+    picture = WHITE[:64, :64].copy()
+    picture[:32, :, 0] = 0  # the upper half of the box, which is long from top to bottom
+    text = """g (float[N,3,8,16] x) => (float[N,6] y) {
+        halves = AveragePool<kernel_shape=[8,8], strides=[8,8]>(x) y = Flatten(halves) }"""
+    plain = {"pixel_range": 1, "mean": (0, 0, 0), "std": (1, 1, 1)}
+    features = cotenant.Features(write_onnx(tmp_path / "b.onnx", text), **plain)
+    with pipeline_of(write_yolo(tmp_path / "a.onnx", "obb"), device, stages=[features]) as pipeline:
+        (vector,) = pipeline(picture).attributes["features"]
+    assert sorted(vector[:2]) == pytest.approx([0, 1], abs=0.02)
+
+
+def test_a_head_of_ones_own_may_give_every_figure(tmp_path):
+    def head(outputs, size):
+        rows = outputs["y"]
+        return {
+            **{"boxes": rows[..., :4], "scores": rows[..., 4], "keypoints": rows[..., None, :3]},
+            **{"angles": rows[..., 4] * 0 + np.pi / 2},
+            **{"mask_weights": rows[..., 6:], "prototypes": outputs["p"]},
+        }
+
+    model = write_yolo(tmp_path / "a.onnx", "segment", finished=True)
+    with pipeline_of(cotenant.Detector(model, head=head)) as pipeline:
+        result = pipeline(WHITE[:64, :64])
+    assert result.keypoints.tolist() == [[list(BOX[:3])]]
+    np.testing.assert_allclose(result.corners, [CORNERS], atol=0.01)
+    assert result.masks.sum() == 16 * 24
+
+
+def detect_to_coco(folder, model, *sources):
+    out = folder / "found.json"
+    flags = ["--detector", str(model), "--device", "cpu", "--out", str(out)]
+    status = main(["detect", *map(str, sources), *flags])
+    return json.loads(out.read_text()) if status == 0 else status
+
+
+@pytest.fixture
+def images(tmp_path):
+    (folder := tmp_path / "images").mkdir()
+    for name, level in ("000007.png", 255), ("8.png", 0), ("cat.png", 255):
+        Image.new("L", (64, 64), level).save(folder / name)
+    return folder
+
+
+def test_coco_results_have_ids_boxes_and_keypoints(tmp_path, images):
+    first, second = detect_to_coco(tmp_path, write_yolo(tmp_path / "a.onnx", "pose"), images)
+    assert first == {
+        **{"image_id": 7, "category_id": 1, "category_name": "thing", "score": 0.9},
+        **{"bbox": [16, 20, 32, 24], "keypoints": [20, 24, 0.5, 40, 30, 0.75]},
+    }
+    assert second == first | {"image_id": "cat"}
+
+
+def test_coco_results_are_a_list_though_nothing_is_found(tmp_path, images):
+    assert detect_to_coco(tmp_path, write_yolo(tmp_path / "a.onnx", "obb"), images / "8.png") == []
+
+
+def test_two_pictures_never_share_an_image_id(tmp_path, images, capsys):
+    model, clip = (
+        write_yolo(tmp_path / "a.onnx", "pose"),
+        write_clip(tmp_path / "a.mp4", [WHITE] * 2),
+    )
+    assert [each["image_id"] for each in detect_to_coco(tmp_path, model, clip)] == [0, 1]
+    assert detect_to_coco(tmp_path, model, images, clip) == 2
+    assert "Put {source} in its name" in capsys.readouterr().err
+    Image.new("L", (64, 64)).save(images / "7.jpg")
+    assert detect_to_coco(tmp_path, model, images) == 2
+    assert "would both have the image id 7" in capsys.readouterr().err
