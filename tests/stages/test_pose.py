@@ -10,13 +10,16 @@ SPOTS = np.array([[[60.3, 40], [75, 90.6], [52, 130]], [[150, 8], [190, 30], [17
 BOXES = [[45, 30, 85, 140], [145, 2, 196, 34]]
 _POOLED = "AveragePool<kernel_shape=[4,4], strides=[4,4]>(x)"
 _SIMCC = """columns = ReduceMax<axes=[2], keepdims=0>(x) rows = ReduceMax<axes=[3], keepdims=0>(x)
-    simcc_x = Resize<mode="linear">(columns, , twice) simcc_y = Resize<mode="linear">(rows, , twice)"""
+    simcc_x = Resize<mode="linear">(columns, , twice)
+    simcc_y = Resize<mode="linear">(rows, , twice)"""
 MODELS = {
     "heat maps": f"(float[N,3,128,96] x) => (float[N,3,32,24] y) {{ y = {_POOLED} }}",
     "channels last": f"""(float[N,3,128,96] x) => (float[N,32,24,3] y) {{
         maps = {_POOLED} y = Transpose<perm=[0,2,3,1]>(maps) }}""",
-    "simcc": f"(float[N,3,128,96] x) => (float[N,3,192] simcc_x, float[N,3,256] simcc_y) {{ {_SIMCC} }}",
-    "square simcc": f"(float[N,3,128,128] x) => (float[N,3,256] simcc_y, float[N,3,256] simcc_x) {{ {_SIMCC} }}",
+    "simcc": f"""(float[N,3,128,96] x)
+        => (float[N,3,192] simcc_x, float[N,3,256] simcc_y) {{ {_SIMCC} }}""",
+    "square simcc": f"""(float[N,3,128,128] x)
+        => (float[N,3,256] simcc_y, float[N,3,256] simcc_x) {{ {_SIMCC} }}""",
 }
 
 
@@ -49,7 +52,8 @@ def test_keypoints_are_at_the_peaks_in_the_pixels_of_the_frame(tmp_path, device,
 def test_it_is_a_kind_in_a_pipeline_file(tmp_path):
     write_onnx(tmp_path / "pose.onnx", f"g {MODELS['heat maps']}")
     (tmp_path / "a.toml").write_text(
-        'device = "cpu"\ndetector = "none"\n[[stages]]\nkind = "pose"\nmodel = "pose.onnx"\nmargin = 1.0'
+        'device = "cpu"\ndetector = "none"\n'
+        '[[stages]]\nkind = "pose"\nmodel = "pose.onnx"\nmargin = 1.0'
     )
     with cotenant.Pipeline.from_file(tmp_path / "a.toml") as pipeline:
         assert pipeline(np.zeros((64, 48, 3), np.uint8)).keypoints.shape == (1, 3, 3)

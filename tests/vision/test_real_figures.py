@@ -89,7 +89,7 @@ class Replayed:
         return None
 
 
-def exported_as(data, task, change, **metadata):
+def exported_as(data, task, change, /, **metadata):
     signature = signature_of(data / f"models/yolov8n-{task}.onnx")
     arrays = dict(enumerate(change(*signature.trial.outputs(Preprocessing()).values())))
     arrays = {f"y{number}": array for number, array in arrays.items()}
