@@ -164,14 +164,13 @@ def test_an_export_that_is_not_what_it_seems_is_refused(
         decoded(exported_as(data, task, change, **metadata), family)
 
 
-def test_ultraface_finds_the_faces_that_yunet_does(data, device):
-    found = []
+def test_ultraface_finds_the_face_that_yunet_is_surest_of(data, device):
+    found, options = [], {"tracker": None, "backend": "onnxruntime", "precision": "fp32"}
     for name in ("ultraface_rfb_320", "yunet_n_dynamic"):
-        options = {"tracker": None, "device": device, "backend": "onnxruntime", "precision": "fp32"}
-        with cotenant.Pipeline(data / f"models/{name}.onnx", None, **options) as pipeline:
-            found.append(pipeline(found_by(data, "pose", "cpu").image[60:180, 160:360]))
-    assert set(found[0].labels) == {"face"}
-    assert (iou(found[0].boxes, found[1].boxes).max(axis=1) > 0.4).all()
+        with cotenant.Pipeline(data / f"models/{name}.onnx", None, device=device, **options) as p:
+            found += p.run(data / "video/MOT17-09.mp4", frames=range(1))
+    assert found[0].labels == ["face"]
+    assert iou(found[0].boxes, found[1].boxes)[0, 0] > 0.6
 
 
 @pytest.mark.parametrize("family", ["detr", "rt-detr", "rf-detr", "d-fine", "yolov8"])
