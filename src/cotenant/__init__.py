@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from cotenant.stages.embedder import Embedder as Embedder
     from cotenant.stages.features import Features as Features
     from cotenant.stages.function import Function as Function
+    from cotenant.stages.pose import Pose as Pose
     from cotenant.stages.redact import Redact as Redact
     from cotenant.stages.text import Text as Text
     from cotenant.tensors import TensorSpec as TensorSpec
@@ -91,6 +92,7 @@ _HOMES = {
     "Pipeline": "pipeline.pipeline",
     "Placement": "models.model",
     "Plan": "runtime.stage",
+    "Pose": "stages.pose",
     "Profile": "tools.profile.results",
     "ProfileReport": "tools.profile.report",
     "Reader": "data.reader",

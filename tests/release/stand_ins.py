@@ -7,6 +7,7 @@ whatever it is shown, in its own family's layout. The other models do read their
 import av
 import numpy as np
 from PIL import Image
+from support.figures import write_yolo
 from support.frameworks import library
 from support.graphs import random_weights, write_onnx
 
@@ -243,6 +244,11 @@ FILES = {
     "frame.npy": lambda path: np.save(path, images()),
     "yolox.onnx": write_yolox,
     **dict.fromkeys(["detector.onnx", "yolov8n.onnx", "yolo11n.onnx"], write_yolov8),
+    "yolo11n-pose.onnx": lambda path: write_yolo(path, "pose"),
+    "yolo11n-seg.onnx": lambda path: write_yolo(path, "segment"),
+    "rtmpose.onnx": lambda path: write_constant_model(
+        path, simcc_x=np.eye(17, 2 * SIDE), simcc_y=np.eye(17, 2 * SIDE)
+    ),
     "yolov4.onnx": write_yolov4,
     "yolov4-custom.onnx": lambda path: write_yolov4(path, class_count=3),
     "yolov4-custom.cfg": write_darknet_cfg,

@@ -8,6 +8,7 @@ import cotenant
 
 SPOTS = np.array([[[60.3, 40], [75, 90.6], [52, 130]], [[150, 8], [190, 30], [170, 20]]])
 BOXES = [[45, 30, 85, 140], [145, 2, 196, 34]]
+BLACK = np.zeros((64, 48, 3), np.uint8)
 _POOLED = "AveragePool<kernel_shape=[4,4], strides=[4,4]>(x)"
 _SIMCC = """columns = ReduceMax<axes=[2], keepdims=0>(x) rows = ReduceMax<axes=[3], keepdims=0>(x)
     simcc_x = Resize<mode="linear">(columns, , twice)
@@ -53,10 +54,10 @@ def test_it_is_a_kind_in_a_pipeline_file(tmp_path):
     write_onnx(tmp_path / "pose.onnx", f"g {MODELS['heat maps']}")
     (tmp_path / "a.toml").write_text(
         'device = "cpu"\ndetector = "none"\n'
-        '[[stages]]\nkind = "pose"\nmodel = "pose.onnx"\nmargin = 1.0'
+        '[[stages]]\nkind = "pose"\nmodel = "pose.onnx"\ncrop_scale = 1.0'
     )
     with cotenant.Pipeline.from_file(tmp_path / "a.toml") as pipeline:
-        assert pipeline(np.zeros((64, 48, 3), np.uint8)).keypoints.shape == (1, 3, 3)
+        assert pipeline(BLACK).keypoints.shape == (1, 3, 3)
 
 
 @pytest.mark.parametrize(
@@ -74,9 +75,9 @@ def test_other_models_are_refused(tmp_path, outputs, ending, message):
     weights = {"first": random_weights(5, 3, 1, 1), "w": random_weights(5, 5, 1, 1)}
     model = write_onnx(tmp_path / "a.onnx", text, large=np.float32(1000), **weights)
     with pytest.raises(cotenant.CotenantError, match=message):
-        pose_pipeline(model)
+        pose_pipeline(model)(BLACK)
 
 
 def test_a_yolo_pose_model_is_sent_to_the_detector(data):
     with pytest.raises(cotenant.ModelError, match="give it as --detector"):
-        pose_pipeline(data / "models/yolov8n-pose.onnx")
+        pose_pipeline(data / "models/yolov8n-pose.onnx")(BLACK)

@@ -13,7 +13,7 @@ _EXTRAS = {"pose": np.ravel(KEYPOINTS), "segment": [1, 0], "obb": [ANGLE]}
 
 
 def write_yolo(path, task, *, finished=False, has_metadata=True):
-    """It sees the object in any picture that has something white."""
+    """It sees the object in any picture that has something bright."""
     is_centred = task == "obb" or not finished
     row = [*((32, 32, 32, 24) if is_centred else BOX), 0.9, *[0] * finished, *_EXTRAS[task]]
     table = np.zeros((1, 300 if finished else CELLS, len(row)), np.float32)
@@ -29,7 +29,7 @@ def write_yolo(path, task, *, finished=False, has_metadata=True):
         each = Squeeze(seen, last) y = Mul(each, table)
     }}"""
     metadata = {"task": task, "names": "{0: 'thing'}", "kpt_shape": "[2, 3]"}
-    weights = {"table": table, "prototypes": prototypes, "level": np.float32(0.9), "last": [3]}
+    weights = {"table": table, "prototypes": prototypes, "level": np.float32(0.6), "last": [3]}
     return write_onnx(path, text, metadata=metadata if has_metadata else {}, **weights)
 
 

@@ -81,6 +81,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "characters": _value("A-Z0-9", "read only these"),
     "blank": {"choices": get_args(Blank), "help": "which class is CTC's blank"},
     "vote": {"action": argparse.BooleanOptionalAction, "help": "over each track (default: yes)"},
+    "crop_scale": _value("X", "a crop is so many times its box (default: 1.25)", float),
     "clip_frames": _value("N", "for a model that takes any number (default: 32)", int),
     "frame_step": _value("N", "a clip takes every Nth frame, whatever the rate", int),
     "clip_seconds": _value("S", "that a clip spans (default: 1/15 for each frame)", float),

@@ -41,7 +41,7 @@ KNOWN_COLUMNS = {
     "embedding": _Known(np.float32, (None,), 0),
     "landmarks": _Known(np.float32, (None, 2), np.nan),
     "keypoints": _Known(np.float32, (None, 3), np.nan),  # x, y and a score
-    "corners": _Known(np.float32, (4, 2), np.nan),  # of a turned box, clockwise from its top left
+    "corners": _Known(np.float32, (4, 2), np.nan),  # of a turned box, clockwise
     "polygons": _Known(object, (), None),  # a list of [points, 2], whose union is the mask
     "actions": _Known(object, (), None),
 }

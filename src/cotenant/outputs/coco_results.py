@@ -120,7 +120,7 @@ class CocoResults(TargetSink):
 def run_lengths(polygons: Polygons, width: int, height: int) -> dict[str, Any]:
     """A mask in COCO's compressed form: the lengths of its runs down each column, as text."""
     swapped = [np.reshape(polygon, (-1, 2))[:, ::-1] for polygon in polygons]
-    xs = np.concatenate([points[:, 1] for points in swapped] or [[0]])
+    xs = np.concatenate([points[:, 1] for points in swapped] or [np.zeros(1)])
     left, right = np.clip([np.floor(xs.min()), np.ceil(xs.max())], 0, width).astype(int).tolist()
     fill_polygons(columns := np.zeros((right - left, height), bool), swapped, origin=(0, left))
     changes = np.flatnonzero(np.diff(columns.ravel(), prepend=False, append=False)) + left * height

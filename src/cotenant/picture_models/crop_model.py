@@ -25,6 +25,7 @@ from cotenant.vision.heads import is_detector
 from cotenant.vision.labels import literal
 from cotenant.vision.picture import Picture
 from cotenant.vision.preprocessing import IMAGENET, Preprocessing, Size, box_regions
+from cotenant.vision.turned_boxes import set_upright
 
 # The larger batch of crops for batches of up to so many frames, at about 8 objects a frame.
 _CROPS_BY_FRAMES = ((2, 16), (8, 64), (32, 128), (math.inf, 256))
@@ -81,6 +82,8 @@ class CropModel:
         pictures, frames = pictures_of(batch, rows)
         landmarks, resize = batch.objects.get("landmarks"), self.model.preprocessing.resize
         regions = box_regions(frames, batch.objects["box"][rows], self._size, resize)
+        if (corners := batch.objects.get("corners")) is not None:
+            set_upright(regions, corners[rows], self._size, resize)
         if self._aligns and landmarks is not None:
             is_face = np.isfinite(landmarks[rows]).all(axis=(1, 2))
             regions[is_face] = face_regions(frames[is_face], landmarks[rows[is_face]], self._size)

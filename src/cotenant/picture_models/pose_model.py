@@ -8,13 +8,12 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from cotenant.data.batch import Batch
 from cotenant.device.exchange import Tensors
 from cotenant.device.stream import Array, Stream
 from cotenant.errors import ModelError, UsageError, check_choice
 from cotenant.picture_models.choice import ModelChoice
 from cotenant.picture_models.conventions import BGR_BYTES, FOR_CROPS, unknown_preprocessing
-from cotenant.picture_models.crop_model import crop_batches, pictures_of
+from cotenant.picture_models.crop_model import crop_batches
 from cotenant.picture_models.image_model import ImageModel
 from cotenant.picture_models.input_size import shapes_at
 from cotenant.picture_models.trial import Trial
@@ -22,6 +21,7 @@ from cotenant.runtime.stage import Plan, Setup
 from cotenant.tensors import Shape
 from cotenant.vision.heads import is_detector
 from cotenant.vision.heads.head import Signature
+from cotenant.vision.picture import Picture
 from cotenant.vision.poses import keypoints_at_peaks, pose_regions
 from cotenant.vision.preprocessing import IMAGENET, Preprocessing, Size
 
@@ -35,15 +35,15 @@ _LARGEST_HEAT = 2.0  # heat maps are trained to run from 0 to 1
 
 @dataclass(kw_only=True)
 class PoseChoice(ModelChoice):
-    margin: float = 1.25  # how many times as large as its box a crop is
+    crop_scale: float = 1.25  # how many times as large as its box a crop is
     activation: PoseActivation = "auto"  # what turns the height of a peak into a score
     output: str | None = None  # for a model with several heat maps
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("activation", self.activation, get_args(PoseActivation))
-        if not 0 < self.margin <= 4:
-            raise UsageError(f"The margin must be above 0 and at most 4, not {self.margin}.")
+        if not 0 < self.crop_scale <= 4:
+            raise UsageError(f"crop_scale must be above 0 and at most 4, not {self.crop_scale}.")
         if self.resize not in (None, "letterbox", "stretch"):
             raise UsageError(
                 "A pose model's crop is widened to the shape of its input, which is letterbox, "
@@ -83,18 +83,25 @@ class PoseModel:
 
     def prepare(self, plan: Plan) -> None:
         self.model.prepare(plan, self._size, crop_batches(plan))
+        if plan.sample:  # compiles kernels
+            box = np.array([[0, 0, 1, 1]], np.float32)
+            self.keypoints([plan.sample], np.zeros(1, np.intp), box, None)
 
-    def keypoints(self, batch: Batch, rows: NDArray[np.intp]) -> NDArray[np.float32]:
-        """[rows, points, 3], for at least one row."""
-        pictures, indices = pictures_of(batch, rows)
-        corners = batch.objects.get("corners")
+    def keypoints(
+        self,
+        pictures: Sequence[Picture],
+        indices: NDArray[np.intp],
+        boxes: NDArray[np.float32],
+        corners: NDArray[np.float32] | None,
+    ) -> NDArray[np.float32]:
+        """[boxes, points, 3], for at least one box. Each is in the picture with its index."""
         regions = pose_regions(
             indices,
-            batch.objects["box"][rows],
-            None if corners is None else corners[rows],
+            boxes,
+            corners,
             np.array([(each.layout.width, each.layout.height) for each in pictures])[indices],
             self._size,
-            margin=self._choice.margin,
+            crop_scale=self._choice.crop_scale,
             keeps_shape=self.model.preprocessing.resize != "stretch",
         )
         across, down = self.model.map(pictures, regions, self._size, self._profiles)
@@ -132,14 +139,13 @@ class PoseModel:
                 f"{self.model.name} is not a top-down pose model: it gives {signature}, and "
                 "neither a heat map for each keypoint nor SimCC's two outputs."
             )
-        if name := self._choice.output:
-            check_choice("output", name, found)
-        elif len(found) > 1:
+        if len(found) > 1 and not self._choice.output:
             raise UsageError(
                 f"Several outputs of {self.model.name} could be its heat maps: "
                 f"{', '.join(found)}. Name one with --pose-output; in Python, Pose(output=...)."
             )
-        name = name or next(iter(found))
+        name = self._choice.output or next(iter(found))
+        check_choice("output", name, found)
         return name, found[name]
 
     def _choose_preprocessing(self, trial: Trial) -> Preprocessing:

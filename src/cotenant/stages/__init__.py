@@ -7,6 +7,7 @@ from cotenant.stages.classifier import Classifier
 from cotenant.stages.detect import Detect
 from cotenant.stages.features import Features
 from cotenant.stages.function import Function
+from cotenant.stages.pose import Pose
 from cotenant.stages.redact import Redact
 from cotenant.stages.text import Text
 
@@ -16,6 +17,7 @@ STAGE_KINDS: dict[str, Any] = {
     "text": Text,
     "classifier": Classifier,
     "features": Features,
+    "pose": Pose,
     "actions": Actions,
     "function": Function,
     "redact": Redact,

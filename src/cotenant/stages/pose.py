@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cotenant.data.batch import Batch
 from cotenant.data.objects import keypoints_of
+from cotenant.picture_models.crop_model import pictures_of
 from cotenant.picture_models.pose_model import PoseChoice, PoseModel
 from cotenant.runtime.stage import PICTURE, Plan, Setup, Stage, StageModel
 
@@ -34,12 +35,14 @@ class Pose(PoseChoice, Stage):
         self._poses.prepare(plan)
 
     def process(self, batch: Batch) -> None:
-        rows, count = batch.objects.rows_labelled(self._labels), self._poses.point_count
-        keypoints = keypoints_of(batch.objects, count)
+        objects, count = batch.objects, self._poses.point_count
+        rows, keypoints = objects.rows_labelled(self._labels), keypoints_of(objects, count)
         if len(rows):
-            keypoints[rows, :count] = self._poses.keypoints(batch, rows)
+            corners = objects["corners"][rows] if "corners" in objects else None
+            places = *pictures_of(batch, rows), objects["box"][rows], corners
+            keypoints[rows, :count] = self._poses.keypoints(*places)
             keypoints[rows, count:] = float("nan")  # an earlier model may have had more
-        batch.objects["keypoints"] = keypoints
+        objects["keypoints"] = keypoints
 
     def _load(self, setup: Setup) -> None:
         self._labels, self._poses = setup.labels_of(self.classes), PoseModel(self, setup)

@@ -17,27 +17,28 @@ def pose_regions(
     picture_sizes: NDArray[Any],
     size: Size,
     *,
-    margin: float,
+    crop_scale: float,
     keeps_shape: bool,
 ) -> Regions:
     """Each shows a box with its surroundings, as such models are trained. All have a row each."""
     regions = box_regions(picture_indices, boxes, size)
-    set_upright(regions, corners, size, "stretch")
-    _widen(regions, picture_sizes, *size, margin, keeps_shape)
+    if corners is not None:
+        set_upright(regions, corners, size, "stretch")
+    _widen(regions, picture_sizes, *size, crop_scale, keeps_shape)
     return regions
 
 
 # These are compiled so as to keep the GIL, which NumPy would give up and queue for at every step.
 @compiled()
 def _widen(
-    regions: Any, picture_sizes: Any, height: int, width: int, margin: float, keeps_shape: bool
+    regions: Any, picture_sizes: Any, height: int, width: int, crop_scale: float, keeps_shape: bool
 ) -> None:
     sides = width, height
-    for row, region in enumerate(regions):
-        matrix, window = region[TRANSFORM].reshape(2, 3), region[WINDOW]
+    for row in range(len(regions)):
+        matrix, window = regions[row][TRANSFORM].reshape(2, 3), regions[row][WINDOW]
         steps = np.hypot(matrix[0, 0], matrix[1, 0]), np.hypot(matrix[0, 1], matrix[1, 1])
         for axis in range(2):
-            growth = margin * (max(steps) / max(steps[axis], 1e-9) if keeps_shape else 1)
+            growth = crop_scale * (max(steps) / max(steps[axis], 1e-9) if keeps_shape else 1)
             for place in range(2):  # about the middle of the input
                 matrix[place, 2] -= matrix[place, axis] * (growth - 1) * sides[axis] / 2
                 matrix[place, axis] *= growth

@@ -25,12 +25,11 @@ def corners_of(boxes: Any, angles: Any) -> NDArray[np.float32]:
     return corners
 
 
-def set_upright(regions: Regions, corners: NDArray[Any] | None, size: Size, resize: Resize) -> None:
+def set_upright(regions: Regions, corners: NDArray[Any], size: Size, resize: Resize) -> None:
     """Replace the region of each object that has corners by one that shows it upright."""
-    if corners is not None:
-        is_turned = np.isfinite(corners).all(axis=(1, 2))
-        pictures = regions[is_turned, PICTURE]
-        regions[is_turned] = _upright_regions(pictures, corners[is_turned], size, resize)
+    is_turned = np.isfinite(corners).all(axis=(1, 2))
+    pictures = regions[is_turned, PICTURE]
+    regions[is_turned] = _upright_regions(pictures, corners[is_turned], size, resize)
 
 
 def _upright_regions(
