@@ -71,7 +71,8 @@ def test_it_is_a_kind_in_a_pipeline_file(tmp_path):
 )
 def test_other_models_are_refused(tmp_path, outputs, ending, message):
     text = f"""g (float[N,3,64,48] x) => ({outputs}) {{
-        a = Conv(x, first) b = Conv(a, w) c = Conv(b, w) d = Conv(c, w) {ending} }}"""
+        e = Conv(x, first) a = Relu(e)
+        b = Conv(a, w) c = Conv(b, w) d = Conv(c, w) {ending} }}"""
     weights = {"first": random_weights(5, 3, 1, 1), "w": random_weights(5, 5, 1, 1)}
     model = write_onnx(tmp_path / "a.onnx", text, large=np.float32(1000), **weights)
     with pytest.raises(cotenant.CotenantError, match=message):

@@ -127,7 +127,10 @@ class _Table:
         elif self._has_finished_rows():
             has_angles = self._after_class == 1
         else:
-            rows, has_room = self._dense_rows(), self._signature.name_count in (None, self.width - 5)
+            rows, has_room = (
+                self._dense_rows(),
+                self._signature.name_count in (None, self.width - 5),
+            )
             has_angles = has_room and rows is not None and ends_in_angles(rows)
         return Extras("obb", (1,), self._name, self._is_transposed) if has_angles else None
 
