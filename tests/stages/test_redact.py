@@ -9,7 +9,7 @@ from PIL import Image
 from support.clips import decode, scene, write_clip
 from support.servers import HttpCamera, wait_until
 from support.service import request, served
-from support.squares import square_pipeline, white_count
+from support.squares import square_pipeline, white_count, write_detector
 
 import cotenant
 from cotenant.cli import main
@@ -166,12 +166,32 @@ def test_a_parent_that_nobody_has_looked_inside_is_hidden_whole():
     assert is_hidden(results[5], (30, 50, 60, 60))
 
 
-def test_what_was_read_from_a_hidden_object_is_not_drawn():
-    def plot(**attributes):
-        finds = Finds(lambda index: {"box": [[20, 40, 80, 70]], **attributes})
-        return results_of([finds, hiding("face")], 1, tracker=None)[0].plot()
+def test_a_cascade_is_hidden_between_detections(clip, tmp_path):
+    model = write_detector(tmp_path / "squares.onnx")
+    stages = [cotenant.Detect(model, classes=["square"], labels=["core"]), hiding("core")]
+    detector = cotenant.Detector(model, every_frames=3)
+    with cotenant.Pipeline(detector, None, stages=stages, device="cpu") as pipeline:
+        results = list(pipeline.run(clip, frames=range(3, 15)))
+    assert "core" in results[-1].labels
+    for result in results:
+        x1, y1, x2, y2 = result.boxes[result.labels.index("square")].round().astype(int)
+        assert not result.image[(y1 + y2) // 2, (x1 + x2) // 2].any()
 
-    assert np.array_equal(plot(text=[{"label": "LS15EBC", "score": 1.0}]), plot())
+
+def test_what_was_read_from_a_hidden_object_is_drawn_neither_on_it_nor_on_its_parent():
+    class Reads(cotenant.Stage):
+        def __init__(self, text):
+            self.text = text
+
+        def process(self, batch):
+            batch.add_objects(parent=[0], box=[[30, 50, 60, 60]], label="face")
+            batch.objects["text"] = [self.text] * 2
+
+    plots = []
+    for text in {"label": "LS15EBC", "score": 1.0}, None:
+        finds = Finds(lambda index: {"box": [[20, 40, 80, 70]], "label": "car"})
+        plots.append(results_of([finds, Reads(text), hiding("face")], 1, tracker=None)[0].plot())
+    assert np.array_equal(*plots)
 
 
 def test_it_can_be_set_by_flags_or_a_file(clip, tmp_path, monkeypatch):
@@ -188,7 +208,7 @@ def test_it_can_be_set_by_flags_or_a_file(clip, tmp_path, monkeypatch):
         assert [white_count(pixels) for _, _, pixels in decode(name)[1]] == [0, 0, 0]
 
 
-def test_a_class_that_would_never_be_found_is_refused(run_stages, squares):
+def test_a_class_that_would_never_be_found_is_refused(run_stages, squares, two_boxes):
     frames = squares(1)
     with pytest.raises(cotenant.UsageError, match="Unknown class 'face'"):
         run_stages([hiding("face")], frames)
@@ -196,6 +216,9 @@ def test_a_class_that_would_never_be_found_is_refused(run_stages, squares):
         run_stages([hiding("person")], frames, classes=["car"])
     with pytest.raises(cotenant.UsageError, match="cannot hide 'person'"):
         run_stages([hiding("person")], cotenant.Source(frames, classes=["car"]))
+    inside = cotenant.Detect(two_boxes, classes=["car"], labels=["plate", "wheel"], keep=["wheel"])
+    with pytest.raises(cotenant.UsageError, match="cannot hide 'plate'"):
+        run_stages([inside, hiding("plate")], frames)
 
 
 @pytest.mark.parametrize(

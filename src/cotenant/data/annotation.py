@@ -31,11 +31,12 @@ def annotation(frame: Frame, objects: Objects, rows: slice) -> list[Mark]:
 def _captions(record: Record, *, is_hidden: bool) -> list[str]:
     """What was read from a hidden object, such as a plate's text, would give it away."""
     detail = f"{record['score']:.2f}" if record["id"] is None else record["id"]
+    title = record["label"] if "parent" in record else f"{record['label']} {detail}"
     attributes = {} if is_hidden else record.get("attributes", {})
     actions = [("action", each) for each in record.get("actions", ())[:_MOST_ACTIONS]]
     shared = [("global id", record["global_id"])] if "global_id" in record else []
     notes = [*shared, *attributes.items(), *actions]
-    return [f"{record['label']} {detail}", *(text for note in notes for text in _texts(*note))]
+    return [title, *(text for note in notes for text in _texts(*note))]
 
 
 def _texts(name: str, value: Any) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`cotenant.Redact`."""
 
 import copy
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,12 +11,13 @@ import numpy as np
 
 from cotenant.data.batch import Batch
 from cotenant.data.frame import Frame
-from cotenant.data.objects import Objects
+from cotenant.data.objects import NO_ROW, Objects
 from cotenant.data.reader import Reader
 from cotenant.data.source import class_names
 from cotenant.errors import UsageError, check_choice
 from cotenant.runtime.stage import DETECTIONS, PICTURE, Setup, Stage
 from cotenant.tracking.covers import NO_TRACK, Cover, Covers
+from cotenant.vision.labels import wanted_classes
 from cotenant.vision.marks import Box, Mark, as_colour, masked
 
 RedactMode = Literal["blur", "fill"]
@@ -58,24 +60,23 @@ class Redact(Stage):
         return stage
 
     def accept(self, reader: Reader) -> None:
-        """The `classes` of a pipeline or a source drop the detector's other objects unseen."""
-        classes = reader.settings.classes or self._setup.classes
-        if classes is None or reader.settings.detections is not None:
-            return
-        kept = self._setup.labels_of(classes) or frozenset()
-        _, *later = (stage.adds_labels for stage in self._setup.earlier if stage.adds_labels)
-        added_later = {label for labels in later for label in labels}
-        if unseen := sorted(self._labels - kept - added_later):
+        """A class that every detector is told to drop would stay in view, so it is refused."""
+        if unseen := sorted(self._labels.difference(_reported_labels(self._setup, reader))):
             raise UsageError(
-                f"Redact cannot hide {unseen[0]!r} in {reader.name}, since `classes` keeps the "
-                "detector from reporting it. Add it to those classes."
+                f"Redact cannot hide {unseen[0]!r} in {reader.name}, since its detector is told to "
+                "drop it. Add it to the `classes` of the pipeline or source, or to Detect's `keep`."
             )
 
     def process(self, batch: Batch) -> None:
         for position, frame in enumerate(batch.frames):
             objects = batch.objects[batch.offsets[position] : batch.offsets[position + 1]]
-            frame.edits += tuple(self._marks(frame, objects, batch.state[frame.source]))
-            frame.hidden_labels |= self._labels
+            state = batch.state[frame.source]
+            frame.edits += tuple(self._marks(frame, objects, state))
+            # A car has its plate's text too, and keeps it while the plate is out of sight.
+            parents = objects["parent"][objects.rows_labelled(self._labels)]
+            owners = state.setdefault("owners", set(self._parent_labels))
+            owners.update(objects["label"][parents[parents != NO_ROW]])
+            frame.hidden_labels |= self._labels | owners
 
     def _marks(self, frame: Frame, objects: Objects, state: dict[str, Any]) -> Iterator[Mark]:
         hidden = objects[objects.rows_labelled(self._labels)]
@@ -115,6 +116,17 @@ def _covers(objects: Objects, frame: Frame) -> Iterator[Cover]:
     for box, score, track_id in zip(objects["box"].tolist(), objects["score"], ids, strict=True):
         if track_id != NO_TRACK or score >= _FAINT_SCORE:
             yield Cover(box, track_id, frame.time_seconds)
+
+
+def _reported_labels(setup: Setup, reader: Reader) -> Iterator[str]:
+    """Those that the earlier stages may give this source's objects."""
+    is_recorded = reader.settings.detections is not None
+    classes = None if is_recorded else reader.settings.classes or setup.classes
+    for stage in setup.earlier:
+        if stage.adds_labels:
+            wanted = wanted_classes(getattr(stage, "keep", classes), stage.adds_labels)
+            yield from itertools.compress(stage.adds_labels, wanted)
+            classes = None  # they are for the first detector alone
 
 
 def _searched_after_tracking(labels: frozenset[str], setup: Setup) -> frozenset[str]:
