@@ -164,6 +164,26 @@ def test_an_export_that_is_not_what_it_seems_is_refused(
         decoded(exported_as(data, task, change, **metadata), family)
 
 
+def finished(table, *, scale=1):
+    """The best 300 cells as corners, a score, a class and the last 32 or 51 values."""
+    rows, extras = table[0].T, 51 if table.shape[1] == 56 else 32
+    rows = rows[np.argsort(-rows[:, 4])[:300]]
+    corners = [rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2]
+    return scale * np.hstack([*corners, rows[:, 4:5], 0 * rows[:, :1], rows[:, -extras:]])[None]
+
+
+@pytest.mark.parametrize("scale", [1, 0], ids=["top 300", "suppressed, and empty"])
+def test_what_follows_the_class_in_finished_rows_is_known_or_refused(data, scale):
+    poses = exported_as(data, "pose", lambda table: [finished(table, scale=scale)])
+    assert decoded(poses, "yolo26").keypoints.shape == (1, 300, 17, 3)
+    whole = exported_as(data, "seg", lambda table, maps: [finished(table, scale=scale), maps])
+    assert decoded(whole).mask_weights.shape == (1, 300, 32)
+    weights_alone = exported_as(data, "seg", lambda table, _: [finished(table, scale=scale)])
+    for family, message in ("yolo26", "nothing tells what follows"), (None, "not a detector of"):
+        with pytest.raises(cotenant.ModelError, match=message):
+            decoded(weights_alone, family)
+
+
 def test_ultraface_finds_the_face_that_yunet_is_surest_of(data, device):
     found, options = [], {"tracker": None, "backend": "onnxruntime", "precision": "fp32"}
     for name in ("ultraface_rfb_320", "yunet_n_dynamic"):

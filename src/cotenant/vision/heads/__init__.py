@@ -127,10 +127,7 @@ def _likeliest(name: str, signature: Signature) -> Head:
     likely = [head for head in readers if head.is_likely(signature)]
     if len({head.family for head in likely}) == 1:
         return _best_of(likely, signature)
-    fitting = [head for head in likely or readers if not head(signature).fault(signature)]
-    families = list(dict.fromkeys(head.family for head in fitting))
-    if find_extras(signature, is_said_finished=True):
-        families = [EndToEnd.family]
+    families = _families_that_fit(signature, likely or readers)
     flags = [f"--detector-family {family}" for family in families]
     if darknet.raw_heads(signature) or darknet.raw_heads(signature, rank=5):
         flags.append("--detector-darknet-cfg FILE" if darknet.raw_heads(signature) else _TINY)
@@ -147,3 +144,13 @@ def _likeliest(name: str, signature: Signature) -> Head:
         f"The outputs of {name} ({signature}) do not tell its family. It could be "
         f"{' or '.join(families)}. Give {', or '.join(flags)}; in Python, Detector(family=...)."
     )
+
+
+def _families_that_fit(signature: Signature, readers: list[type[Head]]) -> list[str]:
+    if find_extras(signature, is_said_finished=True):
+        return [EndToEnd.family]
+    table = signature.tried() if len(signature.only_output) == 3 else None
+    if table is not None and not table.any():  # only a graph that suppresses leaves rows empty
+        readers = [head for head in readers if head in FAMILIES[EndToEnd.family]]
+    fitting = (head for head in readers if not head(signature).fault(signature))
+    return list(dict.fromkeys(head.family for head in fitting))

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from cotenant.vision.heads.head import Evidence, Signature
 from cotenant.vision.heads.rows import are_scores, ends_in_angles, is_dense, point_shape
-from cotenant.vision.heads.yolo import strides_for
+from cotenant.vision.heads.yolo import FEWEST_FINISHED_ROWS, strides_for
 from cotenant.vision.labels import literal
 from cotenant.vision.preprocessing import Preprocessing
 
 Task = Literal["pose", "segment", "obb"]  # as Ultralytics' metadata names them
 
-FINISHED_COLUMNS = 6  # a box, a score and a class
+_FINISHED_COLUMNS = 6  # a box, a score and a class
 _MOST_FINISHED_ROWS = 1024  # a longer last axis is taken for the cells of a grid
 
 
@@ -96,10 +96,10 @@ class _Table:
         self._task = signature.metadata.get("task")
         _, first, second = signature.outputs[name]
         row_count, self.width = (second, first) if is_transposed else (first, second)
-        # How many extras it has if its rows are finished, and None if they are those of a grid.
-        is_short = not is_transposed and row_count <= _MOST_FINISHED_ROWS
-        self._after_class = self.width - FINISHED_COLUMNS if is_short else None
-        self._is_known = is_said_finished or self._task is not None
+        self._after_class = self.width - _FINISHED_COLUMNS  # if its rows are finished
+        has_room = not is_transposed and row_count <= _MOST_FINISHED_ROWS and self._after_class > 0
+        is_listing = row_count >= FEWEST_FINISHED_ROWS and signature.name_count != row_count - 4
+        self._may_be_finished = has_room and bool(self._task or (is_said_finished and is_listing))
 
     def masks(self) -> Extras | None:
         size = self._signature.input_size
@@ -136,18 +136,25 @@ class _Table:
 
     def _has_finished_rows(self) -> bool:
         """Whether each row has a score and the number of a class, and more after them."""
-        if not self._after_class or self._after_class < 0 or not self._is_known:
+        if not self._may_be_finished:
             return False
         rows = self._rows()
         return rows is None or (are_scores(rows[:, 4]) and not (rows[:, 5] % 1).any())
 
     def _finished_point_shape(self) -> tuple[int, int] | None:
-        """Points have two values or three. Where either would do, the third must be a score."""
-        count, rows = self.width - FINISHED_COLUMNS, self._rows()
-        widths = [width for width in (2, 3) if count % width == 0]
-        if len(widths) == 2 and rows is not None and rows.any():
-            widths = [3 if are_scores(rows[:, FINISHED_COLUMNS + 2 :: 3]) else 2]
-        return (count // widths[0], widths[0]) if len(widths) == 1 else None
+        """Points have two values or three, and mask weights could pass for either."""
+        count, rows = self._after_class, self._rows()
+        if rows is None or not rows.any():  # then only an odd count, such as COCO's 51, tells
+            return (count // 3, 3) if count % 6 == 3 else None
+        rows = rows[rows.any(axis=1)]
+        for width in (3, 2):
+            if count % width == 0:
+                points = rows[:, _FINISHED_COLUMNS:].reshape(len(rows), -1, width)
+                middles = points[..., :2].mean(axis=1)
+                are_inside = ((rows[:, :2] <= middles) & (middles <= rows[:, 2:4])).all(axis=1)
+                if are_scores(points[..., 2:]) and are_inside.mean() > 0.5:
+                    return count // width, width
+        return None
 
     def _rows(self) -> NDArray[Any] | None:
         tables = self._signature.tried(self._name)

@@ -23,6 +23,7 @@ from cotenant.vision.preprocessing import Preprocessing, Size
 _STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 ULTRALYTICS = Preprocessing(resize="letterbox")
 YOLOX = Preprocessing(color="bgr", pixel_range=255, resize="letterbox-top-left")
+FEWEST_FINISHED_ROWS = 100  # that an end-to-end export is likely to have
 _FEW_PHANTOMS = 4
 _MANY_CELLS = 256  # fewer could as well be a number of classes
 
@@ -170,7 +171,10 @@ class YoloV8(_Table):
         return is_another_task or not shows_objectness(rows)
 
     def fault(self, signature: Signature) -> str | None:
-        rows = self._tried_rows(signature)
+        (cells, columns), rows = self._shape(signature), self._tried_rows(signature)
+        is_listing = columns >= max(cells, FEWEST_FINISHED_ROWS) and not self._fits_grid(signature)
+        if is_listing and self.class_count != signature.name_count:
+            return "it seems to be exported end to end, and nothing tells what follows each class"
         if rows is not None and is_dense(rows) and rows.shape[1] > 5 and (rows[:, 4] == 1).all():
             return "its first class scores 1 everywhere, as the objectness of YOLOv6 does"
         return super().fault(signature)
