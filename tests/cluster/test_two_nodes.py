@@ -1,9 +1,10 @@
 import collections
 import json
 
+import numpy as np
 import pytest
-from support import run_cotenant
-from support.clips import decode, mean_difference
+from support import plates, run_cotenant
+from support.clips import decode, mean_difference, write_clip
 from support.grounds import views_of_a_crossing
 from support.own import Area, BlackOut, Census, Keeper
 from support.servers import HttpCamera, wait_until
@@ -34,6 +35,28 @@ def test_a_killed_workers_file_resumes_with_every_frame_once(nodes, squares, cli
     assert max(each[-1] for each in ids.values()) == 2  # the square's track began again
     assert run.summary().frames == 1000
     assert all(list(node.cache.glob("shipped/*/squares.onnx")) for node in nodes)
+
+
+def test_a_cascade_travels_with_its_alphabets(nodes, tmp_path):
+    picture = np.zeros((200, 200, 3), np.uint8)
+    picture[140:164, 50:146] = plates.plate("AB-B01")
+    clip = write_clip(tmp_path / "car.mp4", [picture] * 8)
+    cars = plates.write_plate_detector(tmp_path / "cars.onnx", [0, 0, 100, 100, 0.9])
+    finder = plates.write_plate_detector(tmp_path / "plates.onnx", [25, 70, 73, 82, 0.9])
+    reader = plates.write_reader(tmp_path / "reader.onnx", alphabet=None)
+    (keys := tmp_path / "keys.txt").write_text(plates.ALPHABET)
+    stages = [
+        cotenant.Detect(finder, classes=["car"]),
+        cotenant.Text(reader, alphabet=str(keys), classes=["plate"]),
+        cotenant.Text(reader, alphabet=list("./O01"), classes=["plate"], name="signs"),
+    ]
+    models = {"detector": cotenant.Detector(cars, labels=["car"]), "embedder": None}
+    with Cluster(**models, stages=stages, device="cpu", workers=1) as cluster:
+        keys.unlink()
+        cluster.run(clip, events=[tmp_path / "events.jsonl"]).wait()
+    end = json.loads((tmp_path / "events.jsonl").read_text())
+    readings = {name: each["label"] for name, each in end["attributes"].items()}
+    assert (end["label"], readings) == ("car", {"text": "ABB01", "signs": ".//01"})
 
 
 def test_counts_outlive_a_killed_worker_and_a_line_can_be_added(nodes, squares, clip):

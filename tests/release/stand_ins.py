@@ -8,6 +8,7 @@ import av
 import numpy as np
 from PIL import Image
 from support.figures import write_yolo
+from support import plates
 from support.frameworks import library
 from support.graphs import random_weights, write_onnx
 
@@ -261,6 +262,9 @@ FILES = {
     "arcface.onnx": lambda path: write_crop_model(path, np.eye(3), "112,112"),
     "helmet.onnx": lambda path: write_crop_model(path, [[0, 1], [0, 0], [1, 0]]),  # red is "yes"
     "colour.onnx": lambda path: write_crop_model(path, np.eye(3)[::-1]),  # blue is the first
+    "plate.onnx": lambda path: plates.write_plate_detector(path, [30, 50, 70, 60, 0.9]),
+    "reader.onnx": lambda path: plates.write_reader(path, alphabet=None),
+    "keys.txt": _text("\n".join(plates.ALPHABET)),
     "slowfast.onnx": write_slowfast,
     "ava.txt": _text("\n".join(ACTION_SCORES)),
     "model.onnx": write_any_size_model,
