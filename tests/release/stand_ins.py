@@ -7,8 +7,8 @@ whatever it is shown, in its own family's layout. The other models do read their
 import av
 import numpy as np
 from PIL import Image
-from support.figures import write_yolo
 from support import plates
+from support.figures import write_yolo
 from support.frameworks import library
 from support.graphs import random_weights, write_onnx
 

@@ -1,6 +1,7 @@
 import itertools
 import json
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -54,6 +55,33 @@ def test_second_detector_of_whole_frames_is_tracked_beside_the_first(
         assert result.parents == [None] * 3
 
 
+def test_second_detector_of_whole_frames_skips_the_frames_that_the_first_does(
+    tmp_path, two_boxes, squares
+):
+    stage = cotenant.Detect(write_plate_detector(tmp_path / "plates.onnx", [40, 40, 60, 50, 0.9]))
+    first = cotenant.Detector(two_boxes, every_frames=3)
+    with cotenant.Pipeline(first, None, stages=[stage], device="cpu") as pipeline:
+        assert [sorted(result.track_ids) for result in pipeline.run(squares(7))] == [[1, 2, 3]] * 7
+    with pytest.raises(cotenant.UsageError, match="no every_frames of its own"):
+        cotenant.Detect(two_boxes, every_frames=3)
+
+
+def test_children_have_the_keypoints_and_masks_of_their_detectors(data):
+    with av.open(data / "video/TUD-Stadtmitte.mp4") as video:
+        frame = next(itertools.islice(video.decode(video=0), 19, None)).to_ndarray(format="rgb24")
+    stages = [
+        cotenant.Detect(data / f"models/yolov8n-{task}.onnx", classes=["area"], max_objects=1)
+        for task in ("pose", "seg")
+    ]
+    with pipeline_of(Given("area", lambda _: [[380, 60, 520, 340]]), *stages) as pipeline:
+        area, posed, masked = pipeline(frame).to_dict()["objects"]
+    np.testing.assert_allclose(posed["keypoints"][0][:2], (455, 107), atol=5)  # the nose
+    outline = np.concatenate(masked["polygons"])
+    np.testing.assert_allclose([*outline.min(0), *outline.max(0)], masked["box"], atol=12)
+    assert (posed["parent"], masked["parent"]) == (0, 0)
+    assert area.keys().isdisjoint({"keypoints", "polygons"})
+
+
 def test_only_the_classes_to_keep_are_added(two_boxes, run_stages, squares):
     stage = cotenant.Detect(two_boxes, classes=["car"], labels=["a", "b"], keep=["b"])
     (result,) = run_stages([stage], squares(1), tracker=None)
@@ -92,7 +120,7 @@ def test_object_in_two_crops_goes_to_the_parent_that_it_is_in_the_middle_of():
     cars = np.float32([[0, 0, 100, 100], [60, 0, 160, 100], [70, 0, 95, 100]])
     boxes = np.float32([[90, 70, 100, 80], [90, 70, 130, 80], [91, 70, 130, 81], [62, 5, 68, 9]])
     parents, zeros = np.array([0, 1, 1, 1]), np.zeros(4, np.int32)
-    about = zeros, boxes, parents, cars[parents]
+    about = zeros, boxes, parents, cars[parents], False
     assert without_repeats(np.zeros(4, np.intp), *about).tolist() == [1, 3]
     assert without_repeats(parents, *about).tolist() == [0, 1, 3]  # each in a frame of its own
 

@@ -26,9 +26,9 @@ def crops_read(monkeypatch):
     """The boxes that have been shown to a reader, but for the one that warms it up."""
     boxes, read = [], TextModel.read
 
-    def noting(self, pictures, indices, shown):
+    def noting(self, pictures, indices, shown, *corners):
         boxes.extend(box for box in shown.tolist() if box != [0, 0, 1, 1])
-        return read(self, pictures, indices, shown)
+        return read(self, pictures, indices, shown, *corners)
 
     monkeypatch.setattr(TextModel, "read", noting)
     return boxes
@@ -63,6 +63,22 @@ def test_free_width_keeps_the_shape_and_grows_for_a_long_line(tmp_path):
     stage = cotenant.Text(write_reader(tmp_path / "reader.onnx", width="W"))
     short, long = plate("AB-B", 16, 8), plate("AB" * 40, 16, 8)
     assert read(stage, short, long, short) == ["ABBO", "AB" * 40, "ABBO"]
+
+
+def test_turned_box_is_read_upright(reader):
+    class Turned(Given):
+        def process(self, batch):
+            super().process(batch)
+            along, across = 48 * np.array([0.8, -0.6]), 12 * np.array([0.6, 0.8])
+            signs = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+            batch.objects["corners"] = [60 + signs @ [along, across]]
+
+    picture = Image.new("RGB", (120, 120))
+    picture.paste(Image.fromarray(plate("AB-0-1-A")), (12, 48))
+    turned = np.array(picture.rotate(36.87, Image.BILINEAR))
+    finder = Turned("plate", lambda _: [[14, 21, 106, 99]])
+    with pipeline_of(finder, cotenant.Text(reader)) as pipeline:
+        assert pipeline(turned).attributes["text"][0]["label"] == "AB01A"
 
 
 def test_characters_can_be_limited(reader, device):

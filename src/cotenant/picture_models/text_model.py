@@ -31,6 +31,7 @@ from cotenant.vision.heads import is_detector
 from cotenant.vision.picture import Picture
 from cotenant.vision.preprocessing import Preprocessing, Size, box_regions
 from cotenant.vision.scores import Scoring
+from cotenant.vision.turned_boxes import set_upright
 
 # PaddleOCR, CRNN, EasyOCR and LPRNet all take pixels from -1 to 1.
 _USUAL = Preprocessing(color="bgr", mean=(0.5,) * 3, std=(0.5,) * 3)
@@ -95,25 +96,35 @@ class TextModel:
             self.read([plan.sample], np.zeros(1, np.intp), np.array([[0, 0, 1, 1]], np.float32))
 
     def read(
-        self, pictures: Sequence[Picture], indices: NDArray[Any], boxes: NDArray[np.float32]
+        self,
+        pictures: Sequence[Picture],
+        indices: NDArray[Any],
+        boxes: NDArray[np.float32],
+        corners: NDArray[np.float32] | None = None,
     ) -> list[ctc.Reading]:
-        """What is written in each box of the picture with that index."""
+        """What is written in each box of the picture with that index, or in its corners."""
         readings: dict[int, ctc.Reading] = {}
-        widths = self._widths_for(boxes)
+        widths = self._widths_for(boxes, corners)
         for width in set(widths.tolist()):
             group, size = np.flatnonzero(widths == width), (self._size[0], width)
             resize = self.model.preprocessing.resize
             regions = box_regions(indices[group], boxes[group], size, resize)
+            if corners is not None:
+                set_upright(regions, corners[group], size, resize)
             classes, probabilities = self.model.map(pictures, regions, size, self._best_of_steps)
             spelled = ctc.spelled(classes, self._checked(probabilities), self._characters)
             readings.update(zip(group.tolist(), spelled, strict=True))
         return [readings[position] for position in range(len(boxes))]
 
-    def _widths_for(self, boxes: NDArray[np.float32]) -> NDArray[Any]:
+    def _widths_for(self, boxes: NDArray[Any], corners: NDArray[Any] | None) -> NDArray[Any]:
         height, width = self._size
         widths = width * np.array(_WIDENINGS if self._has_free_width else (1,))
         across, down = np.maximum(boxes[:, 2:] - boxes[:, :2], 1).T
-        return widths[np.searchsorted(widths[:-1] * _MOST_SQUEEZE, height * across / down)]
+        ratios = across / down
+        if corners is not None:  # a turned line lies along its longer side
+            sides = np.maximum(np.linalg.norm(corners[:, 1:3] - corners[:, :2], axis=2), 1)
+            ratios = np.where(np.isnan(sides[:, 0]), ratios, sides.max(axis=1) / sides.min(axis=1))
+        return widths[np.searchsorted(widths[:-1] * _MOST_SQUEEZE, height * ratios)]
 
     def _best_of_steps(self, outputs: Tensors, stream: Stream) -> list[Array]:
         are_logits = self._scoring.activation == "softmax"

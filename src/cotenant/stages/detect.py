@@ -47,6 +47,11 @@ class Detect(Detector, Stage):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.every_frames != 1:
+            raise UsageError(
+                "Detect has no every_frames of its own. Set the first detector's, with "
+                "--detector-every-frames, which a second one of whole frames follows."
+            )
         # What is found in the whole frame is tracked like any other object.
         self.place = "before_tracker" if self.classes is None else "after_tracker"
         self.name = "detect more" if self.classes is None else "detect inside"
@@ -75,9 +80,7 @@ class Detect(Detector, Stage):
 
     def process(self, batch: Batch) -> None:
         if self._parent_labels is None:
-            pictures = [frame.read_picture() for frame in batch.frames]
-            found = self._detector.detect(pictures, self._rule, self.max_objects)
-            batch.objects = Objects.joined([batch.objects, found])
+            self._add_to_frames(batch)
         else:
             self._add_children(batch)
 
@@ -96,8 +99,16 @@ class Detect(Detector, Stage):
             advice = str(error).replace("--detector-", "--detect-").replace("Detector(", "Detect(")
             raise type(error)(advice) from error
         self.adds_labels, self.adds_landmarks = detector.labels, detector.head.landmark_count
-        self.writes = ["landmarks"] if self.adds_landmarks else []
+        self.writes = detector.columns
         self._id_range = 1 + sum(isinstance(s, Detect) and bool(s.classes) for s in setup.earlier)
+
+    def _add_to_frames(self, batch: Batch) -> None:
+        positions = [at for at, frame in enumerate(batch.frames) if not frame.is_predicted]
+        if positions:
+            pictures = [batch.frames[position].read_picture() for position in positions]
+            found = self._detector.detect(pictures, self._rule, self.max_objects)
+            found = found.with_frames(np.array(positions)[found["frame"]])
+            batch.objects = Objects.joined([batch.objects, found])
 
     def _add_children(self, batch: Batch) -> None:
         objects = batch.objects
@@ -142,4 +153,4 @@ def _kept_once(found: Objects, pictures: Column, parent_boxes: Column) -> Object
     """The "frame" of a found object is the index of its parent's picture and box."""
     parents = found["frame"]
     about = found["class_id"], found["box"], parents, parent_boxes[parents]
-    return found[without_repeats(pictures[parents], *about)]
+    return found[without_repeats(pictures[parents], *about, "corners" in found)]

@@ -88,7 +88,8 @@ class Text(TextChoice, Stage):
     def _read(self, batch: Batch, rows: Column) -> list[Reading]:
         if not len(rows):
             return []
-        return self._reader.read(*pictures_of(batch, rows), boxes_inside(batch, rows))
+        corners = batch.objects["corners"][rows] if "corners" in batch.objects else None
+        return self._reader.read(*pictures_of(batch, rows), boxes_inside(batch, rows), corners)
 
     def _read_each(self, batch: Batch, rows: Column, values: list[Any]) -> None:
         for row, reading in zip(rows.tolist(), self._read(batch, rows), strict=True):

@@ -21,7 +21,7 @@ Place = tuple[float, float]  # of a child's centre, from 0 to 1 across and down 
 
 @compiled()
 def without_repeats(
-    frames: Any, class_ids: Any, boxes: Any, parents: Any, parent_boxes: Any
+    frames: Any, class_ids: Any, boxes: Any, parents: Any, parent_boxes: Any, are_turned: bool
 ) -> NDArray[np.intp]:
     """The rows to keep, so that an object that was found several times is one child of one parent.
 
@@ -38,8 +38,9 @@ def without_repeats(
         )
         misfits[row] = abs(box[0] + box[2] - outer[0] - outer[2]) / (2 * width) + (margin < _EDGE)
     # A detector without suppression may give one object twice, which would split its identity.
+    # But the upright boxes round turned neighbours overlap just as much.
     is_kept = np.ones(len(boxes), np.bool_)
-    for row in range(len(boxes)):
+    for row in range(0 if are_turned else len(boxes)):
         for other in range(np.searchsorted(parents, parents[row]), row):
             is_rival = is_kept[other] and class_ids[other] == class_ids[row]
             if is_rival and min(_shares(boxes[row], boxes[other])) > _SAME_IN_ONE_CROP:
