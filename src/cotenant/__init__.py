@@ -32,7 +32,6 @@ if TYPE_CHECKING:
         SourceError as SourceError,
         UsageError as UsageError,
     )
-    from cotenant.models.loading import load as load
     from cotenant.models.model import Model as Model, Placement as Placement
     from cotenant.models.steps import Steps as Steps
     from cotenant.picture_models.detector_model import Detector as Detector
@@ -56,6 +55,7 @@ if TYPE_CHECKING:
     from cotenant.tools.compare.comparison import compare as compare
     from cotenant.tools.compare.differences import Comparison as Comparison
     from cotenant.tools.inspect import Inspection as Inspection, inspect as inspect
+    from cotenant.tools.load import load as load
     from cotenant.tools.profile.profiler import profile as profile
     from cotenant.tools.profile.report import ProfileReport as ProfileReport
     from cotenant.tools.profile.results import Profile as Profile
@@ -115,7 +115,7 @@ _HOMES = {
     "build": "tools.build",
     "compare": "tools.compare.comparison",
     "inspect": "tools.inspect",
-    "load": "models.loading",
+    "load": "tools.load",
     "profile": "tools.profile.profiler",
 }
 __all__ = list(_HOMES)

@@ -22,7 +22,7 @@ from cotenant.writing import write_whole
 log = logging.getLogger(__name__)
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_KINDS = ("engines", "kernels", "shipped", "tf2onnx", "zoo")
+_KINDS = ("engines", "int8", "kernels", "shipped", "tf2onnx", "zoo")
 
 
 def cache_folder() -> Path:

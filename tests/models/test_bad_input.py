@@ -56,7 +56,7 @@ def test_a_wrong_input_is_explained(device, path, inputs, message):
     [
         ({"device": "gpu"}, "cuda:N"),
         ({"backend": "tensorRT"}, "Did you mean 'tensorrt'"),
-        ({"precision": "int8"}, "fp32, fp16, auto"),
+        ({"precision": "int4"}, "fp32, fp16, int8, auto"),
         ({"backend": "tensorrt", "device": "cpu"}, "only on a GPU"),
         ({"shapes": {"x": (0, 3, 16, 16)}}, "positive sizes"),
         ({"shapes": {"x": (1, 3, 8, 8)}}, "Only free dimensions"),

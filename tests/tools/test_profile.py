@@ -126,7 +126,7 @@ def test_flags_without_meaning_get_a_note(command, convolution):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["--int8"], 2, "lacks trtexec's --int8. Quantise"),
+        (["--int4"], 2, "lacks trtexec's --int4. Use --int8"),
         (["--useDLACore=0"], 2, "lacks trtexec's --useDLACore"),
         (["--useCudaGraph", "--noCudaGraph"], 2, "not allowed with"),
         (["--duration=nan"], 2, "The duration is nan"),

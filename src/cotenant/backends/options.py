@@ -3,18 +3,20 @@
 import dataclasses
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
 
 from cotenant.device.selection import check_device_name
 from cotenant.errors import ModelError, UsageError, check_choice, check_keywords
+from cotenant.graph.int8 import Quantised
+from cotenant.graph.onnx_model import OnnxModel
 from cotenant.tensors import ShapeRange
 from cotenant.writing import StrPath
 
 Backend = Literal["auto", "tensorrt", "onnxruntime", "torch", "tensorflow"]
-Precision = Literal["fp32", "fp16", "auto"]
+Precision = Literal["fp32", "fp16", "int8", "auto"]
 Part = Literal["encoder", "decoder"]
 # One shape, or the smallest, optimal and largest.
 ShapeOption = Sequence[int] | Sequence[Sequence[int]]
@@ -29,6 +31,7 @@ class BasicKeywords(TypedDict, total=False):
     device: str
     plugins: Sequence[StrPath]
     trust_code: bool
+    calibration: Any
 
 
 class ToolKeywords(BasicKeywords, total=False):
@@ -59,13 +62,16 @@ class LoadOptions:
     precision: Precision = "fp32"
     shapes: Mapping[str, ShapeRange] = field(default_factory=dict)
     example_inputs: Any = None
+    calibration: Any = None
     plugins: tuple[Path, ...] = ()
     cuda_graph: bool = False
     trust_code: bool = False
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
     part: Part | None = None
-    # The rest are the pipeline's, and no keywords of `load`.
+    # The rest are set by pipelines and tools, and are no keywords of `load`.
+    # What came of the calibration, or a function that calibrates a model once it is ONNX.
+    quantised: Quantised | Callable[[OnnxModel], Quantised] | None = None
     graph_count: int = 1  # how many shapes keep a CUDA graph at once, sharing one engine
     workspace_bytes: int | None = None
     may_build: bool = True  # if not, an engine that is not cached is an `EngineMissingError`

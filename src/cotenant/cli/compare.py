@@ -9,7 +9,7 @@ from cotenant.tools.compare.comparison import compare_with
 from cotenant.tools.compare.limits import EVERY_OUTPUT, KINDS, Gate
 
 _LIMITS = {
-    "--tolerance": "on an output's error (with no limit at all: 0.001, or 0.02 with fp16)",
+    "--tolerance": "on an output's error (with no limit at all: 0.001; fp16 0.02; int8 0.1)",
     "--atol": "each value may differ by atol + rtol * |reference|",
     "--rtol": "see --atol",
     "--min-cosine": "the least cosine between an output and the reference's",

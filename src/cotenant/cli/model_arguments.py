@@ -30,6 +30,8 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     add(*plugins, action="append", default=[], metavar="LIBRARY", help="of TensorRT plugins")
     add("--trust-code", action="store_true", help="allow a file that runs code as it is read")
     add("--part", choices=PARTS, help="of a transformers model that generates text")
+    about = "for int8: a video, a folder of images, or inputs as .npy or .npz; may be repeated"
+    add("--calibration", "--calib", action="append", metavar="PATH", help=about)
     for side in "input", "output":
         about = f"the {side}s of a TensorFlow graph"
         add(f"--{side}-names", type=comma_list, default=(), metavar="A,B", help=about)
@@ -60,7 +62,11 @@ def add_input_arguments(parser: argparse.ArgumentParser, *, many_sets: bool = Fa
 
 def add_build_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("building").add_argument
-    add("--fp16", action="store_const", const="fp16", dest="precision", help="--precision fp16")
+    for name in "fp16", "int8":
+        about = f"--precision {name}"
+        add(
+            f"--{name}", action=trtexec.Precision, nargs=0, const=name, dest="precision", help=about
+        )
     add("--memPoolSize", type=trtexec.workspace_bytes, metavar="workspace:MiB")
     add("--workspace", type=_mebibytes, dest="memPoolSize", help=argparse.SUPPRESS)
     add("--builderOptimizationLevel", type=int, metavar="0..5")
@@ -107,7 +113,11 @@ def request(arguments: argparse.Namespace, models: list[str]) -> Request:
 
 def claims(arguments: argparse.Namespace, models: list[str], request: Request) -> FileClaims:
     """For the outputs of a command, which may replace nothing that it reads."""
-    return FileClaims(files_named([models, arguments.plugins, arguments.inputs, request.values]))
+    return FileClaims(
+        files_named(
+            [models, arguments.plugins, arguments.inputs, arguments.calibration, request.values]
+        )
+    )
 
 
 def show(result: Any, arguments: argparse.Namespace, text: str | None = None) -> None:

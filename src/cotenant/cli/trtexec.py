@@ -14,7 +14,7 @@ _SHAPE = re.compile(r"[0-9]{1,9}(x[0-9]{1,9})*", re.I)
 _SIZE = re.compile(r"workspace:(?P<count>[0-9]+(\.[0-9]+)?)(?P<unit>[BKMG]?)(iB)?", re.I)
 _UNIT_BYTES = {"B": 1, "K": 2**10, "M": 2**20, "": 2**20, "G": 2**30}
 
-_QUANTISE = "Quantise the ONNX model instead; the engine then follows its Q/DQ nodes."
+_QUANTISE = "Use --int8, or quantise the ONNX model; the engine then follows its Q/DQ nodes."
 _IN_THE_GRAPH = "Types come from the model: use --fp16, or change the ONNX file."
 _BATCH = "Give the batch in --shapes."
 _WITHOUT_A_SUBSTITUTE = """
@@ -28,7 +28,7 @@ _WITHOUT_A_SUBSTITUTE = """
     useDLACore useManagedMemory useProfile useRuntime versionCompatible weightStreamingBudget
 """
 _LACKING = {
-    **dict.fromkeys(("int8", "int4", "fp8", "calib"), _QUANTISE),
+    **dict.fromkeys(("int4", "fp8"), _QUANTISE),
     **dict.fromkeys(("bf16", "inputIOFormats", "outputIOFormats"), _IN_THE_GRAPH),
     **dict.fromkeys(("layerPrecisions", "layerOutputTypes", "precisionConstraints"), _IN_THE_GRAPH),
     **dict.fromkeys(("batch", "maxBatch"), _BATCH),
@@ -41,6 +41,14 @@ _LACKING = {
 
 class MalformedError(UsageError):
     """The model's inputs are worth adding to the message."""
+
+
+class Precision(argparse.Action):
+    """`--int8 --fp16`, in either order, asks for INT8 with the other layers in fp16."""
+
+    def __call__(self, _: Any, arguments: Any, value: Any, flag: str | None = None) -> None:
+        if arguments.precision != "int8":
+            arguments.precision = self.const
 
 
 class _Refuse(argparse.Action):

@@ -40,6 +40,12 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="auto (the default), cpu, cuda or cuda:N")
     add("--backend", choices=BACKENDS)
     add("--precision", choices=PRECISIONS)
+    add(
+        "--calibration",
+        action="append",
+        metavar="SOURCE",
+        help="for int8, a video or images (default: the sources); repeatable",
+    )
     add("--batch-size", type=int, metavar="FRAMES", help="the most frames in a batch")
     add(
         "--gpu-memory",

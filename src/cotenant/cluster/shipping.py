@@ -21,6 +21,7 @@ _NAMES = ("labels", "alphabet")  # a file of them, or a list of the names themse
 # Other text, such as the device "cpu", is no path even if a file has that name.
 _FILE_OPTIONS = frozenset(
     {"detector", "embedder", "model", "darknet_cfg", "plugins", "head", "function", *_NAMES}
+    | {"calibration"}
 )
 
 

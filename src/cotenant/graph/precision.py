@@ -26,11 +26,13 @@ from cotenant.graph.onnx_model import (
 _Formal = onnx.defs.OpSchema.FormalParameter
 
 _FP16_MAX = float(np.finfo(np.float16).max)
-# Sums of many terms overflow or lose small ones, and quantisation needs exact scales.
+# Sums of many terms overflow or lose small ones.
 _KEPT_IN_FP32 = frozenset(
-    {"CumSum", "ReduceL2", "ReduceProd", "ReduceSumSquare", "QuantizeLinear", "DequantizeLinear"}
+    {"CumSum", "ReduceL2", "ReduceProd", "ReduceSumSquare"}
     | {"GridSample", "RoiAlign"}  # their coordinates would have to share the type of the features
 )
+_HAVE_SCALES = frozenset({"QuantizeLinear", "DequantizeLinear"})
+_ALLOWS_FP16 = "TensorRT may compute any layer of this model in fp16."
 # An input with a type of its own that only configures its node, and so may stay in fp32.
 _SETTINGS = frozenset({("Dropout", 1), ("Resize", 1)})
 HAVE_WEIGHTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
@@ -41,17 +43,30 @@ def has_fp16_weights(model: OnnxModel) -> bool:
     return any(tensor.data_type == TensorProto.FLOAT16 for tensor in weights)
 
 
-def to_fp16(model: OnnxModel) -> OnnxModel | None:
+def allowing_fp16(model: OnnxModel) -> OnnxModel:
+    """The same graph, marked for a TensorRT before 10, which chooses each layer's type itself."""
+    proto = model.copy_of_proto()
+    proto.doc_string = _ALLOWS_FP16
+    return OnnxModel(proto, model.name)
+
+
+def allows_fp16(model: OnnxModel) -> bool:
+    return model.proto.doc_string == _ALLOWS_FP16 or has_fp16_weights(model)
+
+
+def to_fp16(model: OnnxModel, *, converts_scales: bool = False) -> OnnxModel | None:
     """The model in fp16, or None if nothing in it can be converted.
 
-    A tensor keeps its name and its type; its fp16 twin is named by `fp16_name`.
+    A tensor keeps its name and its type; its fp16 twin is named by `fp16_name`. Q/DQ nodes
+    keep their exact scales unless `converts_scales`, which takes opset 19.
     """
     proto = model.copy_of_proto()
     if proto.functions:
         proto = onnx.inliner.inline_local_functions(proto)
     opset = next(each.version for each in proto.opset_import if each.domain in ("", "ai.onnx"))
     float_inputs = {spec.name for spec in model.inputs if spec.dtype == np.float32}
-    converter = _Converter(proto.graph, opset, float_inputs)
+    kept = _KEPT_IN_FP32 if converts_scales else _KEPT_IN_FP32 | _HAVE_SCALES
+    converter = _Converter(proto.graph, opset, kept, float_inputs)
     if not converter.convert():
         return None
     allow_plain_weights(proto)
@@ -73,10 +88,16 @@ class _Converter:
     """Follows the data from float inputs and weights, so arithmetic on shapes stays exact."""
 
     def __init__(
-        self, graph: onnx.GraphProto, opset: int, data: set[str], outer: _Converter | None = None
+        self,
+        graph: onnx.GraphProto,
+        opset: int,
+        kept: frozenset[str],
+        data: set[str],
+        outer: _Converter | None = None,
     ) -> None:
         self._graph = graph
         self._opset = opset
+        self._kept = kept  # the operators that stay in fp32
         self._outer = outer  # of the graph that this one is a branch or a loop body in
         self._constants: Constants = Constants(graph, outer._constants if outer else None)
         self._data = set(data)  # known to be fp32 and to flow from the model's input
@@ -109,7 +130,7 @@ class _Converter:
         # They pair up from the end, since a loop's body starts with its count and condition.
         passed = zip(reversed(node.input), reversed(graph.input), strict=False)
         data = self._data | {value.name for name, value in passed if name in self._data}
-        inner = _Converter(graph, self._opset, data, self)
+        inner = _Converter(graph, self._opset, self._kept, data, self)
         has_converted = inner.convert()
         returned = zip(reversed(node.output), reversed(graph.output), strict=False)
         self._data.update(name for name, value in returned if value.name in inner._data)
@@ -134,7 +155,8 @@ class _Converter:
 
         inputs = variables(node.input, schema.inputs)
         inputs = {i: each for i, each in inputs.items() if (node.op_type, i) not in _SETTINGS}
-        has_weights = node.op_type in HAVE_WEIGHTS and self._constants.is_float32(node.input[1])
+        has_weights = node.op_type in HAVE_WEIGHTS | (_HAVE_SCALES - self._kept)
+        has_weights = has_weights and self._constants.is_float32(node.input[1])
         if not (has_weights or any(node.input[index] in self._data for index in inputs)):
             return [], []
         known = {
@@ -149,7 +171,7 @@ class _Converter:
 
     def _can_convert(self, node: onnx.NodeProto, inputs: list[int]) -> bool:
         constants = (node.input[i] for i in inputs if node.input[i] in self._constants)
-        return node.op_type not in _KEPT_IN_FP32 and all(map(self._survives_fp16, constants))
+        return node.op_type not in self._kept and all(map(self._survives_fp16, constants))
 
     def _survives_fp16(self, name: str) -> bool:
         sizes = np.abs(self._constants[name])

@@ -26,6 +26,7 @@ class Rounding:
 
 EXACT = Rounding(1e-3, False, 1e-6, 1e-4, 0.01)  # the same arithmetic, perhaps in another order
 FP16 = Rounding(2e-2, True, 1e-3, 0.5, 1.0)
+INT8 = Rounding(1e-1, True, 1e-2, 0.5, 1.0)
 
 # The worst of many parts is always further off than the whole, so its error counts for less.
 PART_WEIGHT = 0.1

@@ -28,6 +28,11 @@ def start_in_framework(model: FrameworkModel, options: LoadOptions, stream: Stre
             f"The {options.backend} backend cannot run {model.name}. "
             f"Choose {model.backend}, tensorrt, onnxruntime or auto."
         )
+    if options.precision == "int8":
+        raise UsageError(
+            f"INT8 works on ONNX, and {model.name} runs in {model.title}. Choose the backend "
+            "tensorrt or onnxruntime, which export it, or give it another precision."
+        )
     notes = []
     if isinstance(stream.device, Gpu) and (obstacle := model.why_not_on(stream.device)):
         if options.device != "auto":

@@ -1,4 +1,4 @@
-"""`cotenant.load`."""
+"""Reads a model of any kind, and starts it."""
 
 import dataclasses
 import os
@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from typing_extensions import Unpack
 
 from cotenant import zoo
 from cotenant.backends.cuda_graph import GraphRunner
 from cotenant.backends.framework import FrameworkModel
 from cotenant.backends.model_file import SAVED_MODEL_FILE, check_model_file
-from cotenant.backends.options import ONNX_BACKENDS, Backend, LoadKeywords, LoadOptions
+from cotenant.backends.options import ONNX_BACKENDS, Backend, LoadOptions
 from cotenant.backends.runner import Runner
 from cotenant.backends.tensorrt import engine_file
 from cotenant.backends.tensorrt.loader import start_engine_file
@@ -37,36 +36,6 @@ _WRITTEN_AS_ONNX = {
     zoo.DEFAULT_DETECTOR: zoo.default_detector,
     zoo.DEFAULT_EMBEDDER: zoo.default_embedder,
 }
-
-
-def load(model: Any, *, max_batch: int | None = None, **options: Unpack[LoadKeywords]) -> Model:
-    """Load an ONNX, TensorRT, PyTorch or TensorFlow model.
-
-    Args:
-        model: A path, "hf:OWNER/REPO", "hf:OWNER/REPO/FILE.onnx", an onnx.ModelProto, a
-            torch.nn.Module or a Keras model. The last three are copied, and left as they were.
-        max_batch: Let calls that arrive together share a batch of up to this many rows.
-
-    Keyword Args:
-        device: "auto", "cpu", "cuda" or "cuda:N". Only "auto" may end up on the CPU unasked.
-        backend: "auto" takes the fastest that works for ONNX, and otherwise the model's own
-            framework. "tensorrt" and "onnxruntime" export a model, and check the export.
-        precision: "fp32" by default. "fp16" is checked, and "auto" keeps it only if it passes.
-        part: "encoder" or "decoder", of a transformers model that generates text.
-        shapes: By input name or by a pattern, one shape or the smallest, optimal and largest.
-        example_inputs: Real inputs, to check rewrites with and to size an engine by.
-        plugins: Shared libraries of TensorRT plugins.
-        cuda_graph: Replay the model's launches as one graph, which helps small models most.
-        trust_code: Allow a file that runs code, or is unpickled, as it is read.
-        input_names: The tensors of a frozen TensorFlow graph to feed, if not its placeholders.
-        output_names: The tensors of a TensorFlow model to return, if not all of its results.
-    """
-    checked = LoadOptions().updated(options)
-    if max_batch is None:
-        return load_with(model, checked)
-    source = resolve(model, checked.backend)
-    checked = options_for_batches(source, checked, max_batch)
-    return BatchingModel(_take_residence(source, checked), max_batch)
 
 
 def resolve(source: Any, backend: Backend = "auto") -> Any:
@@ -96,6 +65,12 @@ def resolve(source: Any, backend: Backend = "auto") -> Any:
 
 def load_with(source: Any, options: LoadOptions) -> Model:
     return Model(_take_residence(resolve(source, options.backend), options))
+
+
+def load_for_many_callers(source: Any, options: LoadOptions, max_batch: int) -> Model:
+    source = resolve(source, options.backend)
+    options = options_for_batches(source, options, max_batch)
+    return BatchingModel(_take_residence(source, options), max_batch)
 
 
 def _take_residence(source: Any, options: LoadOptions) -> Residency:

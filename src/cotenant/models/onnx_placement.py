@@ -1,7 +1,8 @@
 """Chooses the backend and precision of an ONNX model, and says why."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from cotenant.backends.onnxruntime.runner import start_onnxruntime
 from cotenant.backends.options import LoadOptions
@@ -14,14 +15,20 @@ from cotenant.device.exchange import to_host
 from cotenant.device.stream import CPU, Stream
 from cotenant.errors import MissingExtraError, ModelError, UsageError
 from cotenant.graph.agreement import HostTensors
+from cotenant.graph.int8 import is_quantised
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import has_fp16_weights, to_fp16
-from cotenant.models.precision import check_fp16, closed_if_refused, try_fp16
+from cotenant.models.int8.rewrite import Int8Rewrite, Start
+from cotenant.models.precision import (
+    ALREADY_QUANTISED,
+    check_fp16,
+    closed_if_refused,
+    precision_of,
+    try_fp16,
+)
 from cotenant.models.rewrite_check import RewriteCheck
 from cotenant.models.split_placement import start_split
 from cotenant.tensors import ShapeRange, check_input_names, name_inputs
-
-Start = Callable[[OnnxModel, Stream], Runner]
 
 
 def start_onnx(model: OnnxModel, options: LoadOptions, stream: Stream) -> Runner:
@@ -46,6 +53,11 @@ class _OnnxPlacer:
         self._check = RewriteCheck(original, options.shapes, self._example)
         self._notes: list[str] = []
         self._model = self._check.reshaped(self._notes)
+        self._int8: Int8Rewrite | None = None
+        if options.precision == "int8" and is_quantised(original):
+            self._notes.append(ALREADY_QUANTISED)
+        elif options.precision == "int8":
+            self._int8 = Int8Rewrite(self._check, options)
 
     def start(self, stream: Stream) -> Runner:
         *preferred, last = self._candidates(stream)
@@ -77,9 +89,11 @@ class _OnnxPlacer:
         with stream:
             is_for_gpu = stream.device is not CPU
             runner = try_fp16(self._options.precision, halve, notes, is_for_gpu=is_for_gpu)
+            if self._int8:
+                runner = self._start_in_int8(self._int8, start, stream)
             if runner is None:
                 runner = start(self._model, stream)
-                runner.precision = "fp16" if has_fp16_weights(self._model) else "fp32"
+                runner.precision = precision_of(self._model, self._options.precision)
         runner.notes[:0] = notes
         runner.shape_ranges = {n: r for n, r in self._options.shapes.items() if not r.is_exact}
         return runner
@@ -95,7 +109,16 @@ class _OnnxPlacer:
         runner.notes.append(note)
         return runner
 
-    def _start_tensorrt(self, model: OnnxModel, stream: Stream) -> Runner:
+    def _start_in_int8(self, int8: Int8Rewrite, start: Start, stream: Stream) -> Runner:
+        is_tensorrt, start_rival = start == self._start_tensorrt, start
+        if is_tensorrt and not tensorrt().is_strongly_typed:
+            # Before version 10, an fp16 engine takes too many minutes to build only to time it.
+            start_rival = functools.partial(self._start_tensorrt, only_if_cached=True)
+        return int8.start(start, start_rival, stream, is_tensorrt=is_tensorrt)
+
+    def _start_tensorrt(
+        self, model: OnnxModel, stream: Stream, *, only_if_cached: bool = False
+    ) -> Runner:
         assert isinstance(stream, CudaStream)
         title = tensorrt().title
         limits, example = self._options.shapes, self._example or {}
@@ -114,6 +137,8 @@ class _OnnxPlacer:
                 raise ModelError(f"it must know the sizes of {spec}; give shapes or example_inputs")
         runner: Runner
         recipe = EngineRecipe.of(model, ranges, self._options, values)
+        if only_if_cached:
+            recipe = dataclasses.replace(recipe, may_build=False)
         try:
             runner = GrowingEngineRunner(recipe, limits, stream)
         except BuildRefusedError as refusal:

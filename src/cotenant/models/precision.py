@@ -8,9 +8,20 @@ from cotenant.backends.options import Precision
 from cotenant.backends.runner import Runner
 from cotenant.errors import ModelError
 from cotenant.graph.agreement import Difference
+from cotenant.graph.onnx_model import OnnxModel
+from cotenant.graph.precision import has_fp16_weights
 from cotenant.graph.tensor_error import FP16
 
 Halved = TypeVar("Halved")
+
+ALREADY_QUANTISED = "It is quantised already, so it runs as it is, with no calibration."
+
+
+def precision_of(unconverted: OnnxModel, asked: Precision) -> str:
+    """INT8 leaves a model unconverted only if it is quantised already."""
+    if asked == "int8":
+        return asked
+    return "fp16" if has_fp16_weights(unconverted) else "fp32"
 
 
 def try_fp16(
@@ -20,7 +31,7 @@ def try_fp16(
 
     "auto" tries fp16 only for a GPU, and falls back with a note. "fp16" never falls back.
     """
-    if precision == "fp32" or (precision == "auto" and not is_for_gpu):
+    if precision in ("fp32", "int8") or (precision == "auto" and not is_for_gpu):
         return None
     try:
         halved = halve()

@@ -41,7 +41,7 @@ class RewriteCheck:
     def __init__(
         self, original: OnnxModel, ranges: Mapping[str, ShapeRange], example: HostTensors | None
     ) -> None:
-        self._original = original
+        self.original = original
         self._ranges = ranges
         self._example = example
         largest, smallest = (
@@ -51,24 +51,41 @@ class RewriteCheck:
         self.batch_change = largest or smallest
         self.basis = "generated inputs" if example is None else "the example inputs"
 
+    def with_fallback(self, example: HostTensors) -> "RewriteCheck":
+        """A check on `example`, unless this has its own or is for pictures of another size."""
+        fits = all(
+            example[name].shape[1:] == each.optimal[1:] for name, each in self._ranges.items()
+        )
+        is_better = fits and self._example is None
+        return RewriteCheck(self.original, self._ranges, example) if is_better else self
+
     def reshaped(self, notes: list[str]) -> OnnxModel:
         """The model for the shapes that were asked for. A rewrite of its batch is checked."""
-        model = self._original
-        exact = {name: each.optimal for name, each in self._ranges.items() if each.is_exact}
+        model = self._with_free_batch(self.original)
         if self.batch_change:
             old, new = self.batch_change
             if any(each.smallest[:1] != each.largest[:1] for each in self._ranges.values()):
-                model, wanted = with_free_batch(model, old), "any size"
-                self._check_batch(model, wanted, [2 * old + 1, 2 * old])
+                self._check_batch(model, wanted := "any size", [2 * old + 1, 2 * old])
             else:
                 count, wanted = min(new, ITEMS_CHECKED * old), str(new)
                 shapes = {n: (count, *a.shape[1:]) for n, a in next(self._samples()).items()}
-                if len(exact) < len(self._ranges):  # other axes have a range, and stay free
-                    model = with_free_batch(model, old)
                 self._check_batch(with_shapes(model, shapes), wanted, [count])
             notes.append(f"Its batch was rewritten from {old} to {wanted}, and checked.")
-            notes.extend(filter(None, [remark_on_randomness(self._original)]))
-        return with_shapes(model, exact)
+            notes.extend(filter(None, [remark_on_randomness(self.original)]))
+        return with_shapes(model, self._exact_shapes())
+
+    def with_asked_shapes(self, twin: OnnxModel) -> OnnxModel:
+        """What `reshaped` does, unchecked, to a model that has the original's structure."""
+        return with_shapes(self._with_free_batch(twin), self._exact_shapes())
+
+    def _exact_shapes(self) -> dict[str, Shape]:
+        return {name: each.optimal for name, each in self._ranges.items() if each.is_exact}
+
+    def _with_free_batch(self, model: OnnxModel) -> OnnxModel:
+        """Only if the batch changes and some axis has a range, and so stays free."""
+        if self.batch_change and len(self._exact_shapes()) < len(self._ranges):
+            return with_free_batch(model, self.batch_change[0])
+        return model
 
     def _check_batch(self, rewritten: OnnxModel, wanted: str, counts: list[int]) -> None:
         """Raise unless each item of a rewritten batch gets what it would get by itself."""
@@ -81,23 +98,31 @@ class RewriteCheck:
         except ModelError:
             problem = "the rewritten graph does not run"
         if problem:
-            advice = remark_on_randomness(self._original) or "Export it with a free batch."
+            advice = remark_on_randomness(self.original) or "Export it with a free batch."
             raise BatchRewriteError(
-                f"{self._original.name} has a fixed batch of {self.batch_change[0]} and cannot be "
+                f"{self.original.name} has a fixed batch of {self.batch_change[0]} and cannot be "
                 f"rewritten for {wanted}: {problem}. {advice}"
             )
 
-    def differences(self, runner: Runner, rounding: Rounding = FP16) -> Iterator[Difference]:
-        """How far `runner` is from the original, on each sample."""
+    def differences(
+        self, runner: Runner, rounding: Rounding = FP16, *, is_rewritten: bool = True
+    ) -> Iterator[Difference]:
+        """How far `runner` is from the original, on each sample.
+
+        One that is not rewritten has the original's shapes, and runs on the CPU.
+        """
 
         def difference_on(sample: HostTensors) -> Difference:
+            if not is_rewritten:
+                actual = self._run_unchanged(runner, sample)
+                return largest_difference(actual, self._expected(sample), rounding)
             inputs, expected = self._fitted(sample), self._expected(sample)
             actual = call_with(inputs, runner.run, runner.stream)
             if inputs is not sample:  # of so many repeats, the first and the last are enough
                 count = len(next(iter(inputs.values())))
                 actual, expected = _ends(actual), _ends(cycled(expected, count))
             found = largest_difference(actual, expected, rounding)
-            return dataclasses.replace(found, remark=remark_on_randomness(self._original))
+            return dataclasses.replace(found, remark=remark_on_randomness(self.original))
 
         if self._example is None:
             return map(difference_on, self._samples())
@@ -111,10 +136,10 @@ class RewriteCheck:
             yield self._example
             return
         shapes = {
-            spec.name: self._sample_shape(spec.name, spec.shape) for spec in self._original.inputs
+            spec.name: self._sample_shape(spec.name, spec.shape) for spec in self.original.inputs
         }
         for scale in SCALES:
-            yield generated_inputs(self._original.inputs, shapes, scale=scale)
+            yield generated_inputs(self.original.inputs, shapes, scale=scale)
 
     def _sample_shape(self, name: str, declared: tuple[int | None, ...]) -> Shape:
         if name not in self._ranges:
@@ -130,15 +155,16 @@ class RewriteCheck:
         return sample
 
     def _expected(self, sample: HostTensors) -> HostTensors:
+        return self._run_unchanged(self._reference, sample)
+
+    def _run_unchanged(self, runner: Runner, sample: HostTensors) -> HostTensors:
         if not self.batch_change:
-            return self._reference.run_on_cpu(sample)
-        return run_in_steps(
-            self._original.name, self._reference.run_on_cpu, sample, self.batch_change[0]
-        )
+            return runner.run_on_cpu(sample)
+        return run_in_steps(self.original.name, runner.run_on_cpu, sample, self.batch_change[0])
 
     @functools.cached_property
     def _reference(self) -> Runner:
-        return CpuRunner(self._original, CPU.stream())
+        return CpuRunner(self.original, CPU.stream())
 
 
 def batch_problem(

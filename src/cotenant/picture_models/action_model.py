@@ -11,7 +11,7 @@ from cotenant.backends.options import LoadOptions
 from cotenant.device.exchange import Tensors
 from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Array, Device, Stream
-from cotenant.errors import ModelError
+from cotenant.errors import ModelError, UsageError
 from cotenant.graph import clues
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.locks import ForkAwareLock
@@ -44,6 +44,11 @@ class _Loaded(NamedTuple):
 
 class ActionModel:
     def __init__(self, choice: ModelChoice, options: LoadOptions, clip_frames: int | None) -> None:
+        if options.precision == "int8":
+            raise UsageError(
+                "An action model cannot be calibrated for INT8. Give it a precision "
+                "of its own, as with --actions-precision auto."
+            )
         self._options = options
         self._owned: list[Model] = []
         source = resolve(choice.model)

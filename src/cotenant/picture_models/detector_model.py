@@ -96,6 +96,8 @@ class DetectorModel:
     def __init__(self, choice: Detector, setup: Setup) -> None:
         self._choice, options = choice, choice.load_options(setup.options)
         self.model = model = ImageModel(choice.model, options, choice.input_size)
+        if model.rehearsal:
+            model.rehearsal.finds_boxes = True
         exported_size = literal(model.metadata, "imgsz")
         self._size: Size | None = model.fixed_size or (exported_size and tuple(exported_size))
         size = self._size or DEFAULT_SIZE

@@ -2,26 +2,29 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cotenant.backends.options import LoadOptions
-from cotenant.device.exchange import Tensors
+from cotenant.backends.options import ONNX_BACKENDS, LoadOptions
 from cotenant.device.quiet import may_capture_in_mid_run
 from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Array, Device, Stream
 from cotenant.graph.agreement import HostTensors, cycle_rows
+from cotenant.graph.int8 import Quantised, is_quantised
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.trial_inputs import generated_scene
 from cotenant.locks import ForkAwareLock
 from cotenant.models.framework_sources import describes_its_inputs
+from cotenant.models.int8.rewrite import quantised_for
 from cotenant.models.loading import load_with, resolve
 from cotenant.models.model import Model, Placement, residency_of
 from cotenant.picture_models.changeover import Changeover
 from cotenant.picture_models.picture_input import PictureInput
+from cotenant.picture_models.rehearsal import Finish, Rehearsal
 from cotenant.picture_models.slots import Order, Slot, calls_for, slots_of_loaded
 from cotenant.runtime.memory import WORKSPACE_BYTES, largest_batch
 from cotenant.runtime.stage import Plan
@@ -31,9 +34,6 @@ from cotenant.vision.preprocessing import Preprocessing, Regions, Size, box_regi
 from cotenant.vision.warp import to_rgb, warp
 
 log = logging.getLogger(__name__)
-
-# Queues work on a model's outputs, and returns the arrays to bring to the host.
-Finish = Callable[[Tensors, Stream], Sequence[Array]]
 
 _BLANK_DEVIATION = 8  # of 255; a frame with less contrast would show a check nothing
 
@@ -58,6 +58,14 @@ class ImageModel:
         self._onnx_slots: dict[Size, Changeover] = {}
         self._other_slots: dict[Size, dict[int, Slot]] = {}
         self._lock, self._loading = ForkAwareLock(), ForkAwareLock()
+        self.quantised: Quantised | None = None
+        self.rehearsal: Rehearsal | None = None  # takes its calls until it is calibrated for INT8
+        onnx = self._source if isinstance(self._source, OnnxModel) else None
+        if onnx and self._options.precision == "int8" and not is_quantised(onnx):
+            if isinstance(source, Model):
+                self.quantised = quantised_for(onnx, self._options)
+            else:
+                self.rehearsal = Rehearsal(onnx, self._options, self.input, self._cut)
 
     def _open(self, source: Any, options: LoadOptions, input_size: Size | None) -> Any:
         """ONNX is kept as it is, to be loaded for each batch size. All else is loaded once."""
@@ -74,6 +82,15 @@ class ImageModel:
         if input_size and not describes_its_inputs(source):
             example = np.random.default_rng(0).random((2, 3, *input_size), np.float32)
             options = dataclasses.replace(options, example_inputs=example)
+        if (
+            options.precision == "int8"
+            and options.backend in ONNX_BACKENDS
+            and not isinstance(source, Path)
+        ):
+            plain: Any = {"device": "cpu", "backend": "onnxruntime", "precision": "fp32"}
+            with load_with(source, dataclasses.replace(options, **plain)) as exported:
+                self._options = self._options.for_export()
+                return residency_of(exported).onnx
         self._loaded.append(load_with(source, options))
         return self._loaded[0]
 
@@ -120,15 +137,22 @@ class ImageModel:
             model = load_with(model, LoadOptions(device="cpu"))
         return {name: array.shape for name, array in model(self.input.blank(batch, size)).items()}
 
+    def use(self, quantised: Quantised) -> None:
+        """End the rehearsal."""
+        self.quantised, self.rehearsal = quantised, None
+
     def prepare(self, plan: Plan, size: Size, batches: Sequence[int]) -> None:
         """Load for `size` and these batch sizes, as far as the model allows."""
         self._plan, self._batches = plan, batches
-        self._load(size, cuda_graph=True)
+        if not self.rehearsal:
+            self._load(size, cuda_graph=True)
 
     def map(
         self, pictures: Sequence[Picture], regions: Regions, size: Size, finish: Finish
     ) -> list[NDArray[Any]]:
         """The arrays that `finish` makes, on the host, with a row for each of the regions."""
+        if self.rehearsal:
+            return self.rehearsal.map(pictures, regions, size, finish)
         if not self._slots(size):
             self._load(size, cuda_graph=may_capture_in_mid_run())
         with self._lock:
@@ -191,7 +215,11 @@ class ImageModel:
                 self._other_slots[size] = {slot.batch: slot for slot in slots}
                 return
             options = dataclasses.replace(
-                self._options, cuda_graph=cuda_graph, workspace_bytes=WORKSPACE_BYTES
+                self._options,
+                cuda_graph=cuda_graph,
+                workspace_bytes=WORKSPACE_BYTES,
+                calibration=None,
+                quantised=self.quantised,
             )
             examples = {n: self._example(size, n) for n in {2, self.input.fixed_batch or 2}}
             order = Order(source, options, self.input, size, batches, largest, examples)

@@ -177,6 +177,7 @@ class Lineup:
     def files(self) -> Iterator[Path]:
         """Those that the models and stages may read."""
         yield from self._options.plugins
+        yield from files_named([self._options.calibration])
         for choice in self._choices:
             yield from files_named(list(getattr(choice, "__dict__", {}).values()))
 

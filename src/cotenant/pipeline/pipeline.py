@@ -16,13 +16,14 @@ from typing_extensions import Unpack
 
 from cotenant.backends.options import LoadOptions, PipelineKeywords
 from cotenant.data.result import FrameResult
-from cotenant.data.source import Source
+from cotenant.data.source import Source, class_names
 from cotenant.decoding.arrays import is_one_image
 from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU
 from cotenant.errors import UsageError, check_keywords
 from cotenant.locks import ForkAwareLock
 from cotenant.models.model import Placement
+from cotenant.pipeline.calibration import Calibrator
 from cotenant.pipeline.file import PipelineFile
 from cotenant.pipeline.images import image_readers, results_for
 from cotenant.pipeline.job import Job, RunKeywords, expected_cameras, spread
@@ -61,7 +62,8 @@ class Pipeline:
         gpu_memory_bytes: The most GPU memory to plan for. None takes what is free.
         latency_budget_seconds: The longest that a live frame waits for a batch to fill.
         options: device, backend, precision, trust_code and plugins, as for `load`, for models that
-            do not say otherwise. The precision is "auto" by default.
+            do not say otherwise. The precision is "auto" by default. For "int8", `calibration` is
+            any recorded sources, and by default those of the first run.
     """
 
     def __init__(
@@ -91,7 +93,8 @@ class Pipeline:
         defaults = LoadOptions(precision="auto").updated(options)
         # A device that is missing is refused before any download.
         device = CPU if defaults.device == "auto" else choose_device(defaults.device).device
-        self._preparation = Preparation(device, batch_size, gpu_memory_bytes)
+        calibrator = Calibrator(defaults.calibration, class_names(classes))
+        self._preparation = Preparation(device, batch_size, gpu_memory_bytes, calibrator)
         self._lineup = Lineup(
             defaults,
             detector,
@@ -208,7 +211,8 @@ class Pipeline:
         with self._calling:
             stages = self._lineup.stages_for(readers, tracks=False)
             if (plan := self._image_plans.get(len(readers) == 1)) is None:
-                plan = self._preparation.prepare(stages, readers[:1] * min(len(readers), 2))
+                planned = readers[:1] * min(len(readers), 2)
+                plan = self._preparation.prepare(stages, planned, footage=readers)
                 self._image_plans[len(readers) == 1] = plan
             results = results_for(readers, [*stages, *final], plan)
         return results[0] if is_one else results

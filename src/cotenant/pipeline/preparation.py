@@ -11,6 +11,7 @@ from cotenant.data.reader import Reader
 from cotenant.decoding.nvdec import destroy_idle_decoders
 from cotenant.device.stream import CPU, Device
 from cotenant.errors import DeviceError, UsageError
+from cotenant.pipeline.calibration import Calibrator
 from cotenant.runtime import memory
 from cotenant.runtime.planning import MAX_BATCH_FRAMES, make_plan
 from cotenant.runtime.stage import Plan, Stage
@@ -21,7 +22,11 @@ _LEAST_GPU_BYTES = 1 << 30
 
 class Preparation:
     def __init__(
-        self, device: Device, batch_size: int | None, gpu_memory_bytes: int | None
+        self,
+        device: Device,
+        batch_size: int | None,
+        gpu_memory_bytes: int | None,
+        calibrator: Calibrator,
     ) -> None:
         """`device` is where to decode if no model says."""
         if batch_size is not None and not 1 <= batch_size <= MAX_BATCH_FRAMES:
@@ -34,12 +39,19 @@ class Preparation:
                 "Write --gpu-memory 3G, or gpu_memory_bytes=3 * 2**30."
             )
         self._device, self._batch_size, self._limit = device, batch_size, gpu_memory_bytes
+        self._calibrator = calibrator
         # By device, from before anything was loaded: what later runs find in use is our own.
         self._budgets: dict[Device, int] = {}
 
     def prepare(
-        self, stages: Sequence[Stage], readers: Sequence[Reader], *, waits_for_engines: bool = False
+        self,
+        stages: Sequence[Stage],
+        readers: Sequence[Reader],
+        *,
+        waits_for_engines: bool = False,
+        footage: Sequence[Reader] = (),
     ) -> Plan:
+        """`footage` is what INT8 is calibrated on by default, if not `readers`."""
         models = [model for stage in stages for model in stage.loaded_models()]
         devices = [model.device for model in models] or [self._device]
         device = next((each for each in devices if each is not CPU), CPU)
@@ -49,6 +61,7 @@ class Preparation:
         plan = make_plan(readers, device, self._batch_size, self._budgets.get(device, 0))
         in_step = any(stage.in_step for stage in stages)
         plan = dataclasses.replace(plan, waits_for_engines=waits_for_engines, in_step=in_step)
+        self._calibrator.calibrate(stages, footage or readers, plan)
         # Stages without models, whose code may have to compile, prepare while the models load.
         meanwhile = in_background(_prepare, [s for s in stages if not s.loaded_models()], plan)
         try:

@@ -15,6 +15,8 @@ from cotenant.errors import InputError, SourceError
 from cotenant.tensors import Shape, TensorSpec, format_shape
 from cotenant.writing import StrPath
 
+ARRAY_FILES = "[!.]*.[nN][pP][yYzZ]"
+
 
 def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)

@@ -24,14 +24,17 @@ from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Stream
 from cotenant.errors import DeviceError, ModelError, UsageError
 from cotenant.graph.dimension_ranges import completed_ranges
+from cotenant.graph.int8 import is_quantised
 from cotenant.graph.large_models import weights_beside
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import has_fp16_weights, to_fp16
 from cotenant.models.files import files_named
-from cotenant.models.precision import check_fp16, try_fp16
+from cotenant.models.int8.rewrite import Int8Rewrite
+from cotenant.models.precision import check_fp16, precision_of, try_fp16
 from cotenant.models.rewrite_check import RewriteCheck
 from cotenant.tables import printable
 from cotenant.tensors import ShapeRange
+from cotenant.tools.calibration import check_calibration_is_used
 from cotenant.tools.compare.comparison import compare
 from cotenant.tools.inputs import Request
 from cotenant.tools.needs import needs_of_file
@@ -82,11 +85,12 @@ def build(
         shapes: By input name, one shape or the smallest, optimal and largest.
         inputs: Real inputs, to check fp16 and exports with.
         detailed_layer_info: Keep the layers' parameters in the engine, for its inspector.
-        options: device, plugins, trust_code, input_names and output_names, as for `load`.
+        options: calibration, device, plugins, trust_code, input_names and output_names, as for
+            `load`.
     """
     loading = LoadOptions(precision=precision).updated(options, ToolKeywords)
     tuning = Tuning(workspace_bytes, optimization_level, detailed_layer_info)
-    path = FileClaims(files_named([model, inputs, loading.plugins])).claim(out)
+    path = FileClaims(files_named([model, inputs, loading.plugins, loading.calibration])).claim(out)
     return build_with(model, path, loading, Request.of(shapes, inputs), tuning)
 
 
@@ -108,21 +112,25 @@ def build_with(
 ) -> Build:
     """`out` has been claimed."""
     options = dataclasses.replace(options, backend="tensorrt")
+    check_calibration_is_used(options)
     subject = Subject(source, options, request)
     if out.suffix.lower() == ".onnx":
         return _keep_onnx(source, *checked_onnx(subject, options, request), out)
     choice = choose_device(options.device)
     if choice.device is CPU and not tensorrt().is_rtx:
         raise DeviceError(f"{tensorrt().title} builds only on a GPU. {choice.reason}")
-    recipe, check, notes = _recipe(subject, options, request)
+    recipe, check, options, notes = _recipe(subject, options, request)
     name = metadata.as_network_name(recipe.model.metadata)
     recipe = dataclasses.replace(recipe, network_name=name, **dataclasses.asdict(tuning))
 
     with contextlib.closing(choice.device.stream()) as stream, stream:
         halve = functools.partial(_in_fp16, recipe, check, stream, notes)
         halved = try_fp16(options.precision, halve, notes, is_for_gpu=True)
-        plan = halved or recipe.build(_gpu_of(stream))
-    precision = "fp16" if halved or has_fp16_weights(recipe.model) else "fp32"
+        if options.precision == "int8" and not is_quantised(recipe.model):
+            plan = _in_int8(recipe, Int8Rewrite(check, options), stream, notes)
+        else:
+            plan = halved or recipe.build(_gpu_of(stream))
+    precision = "fp16" if halved else precision_of(recipe.model, options.precision)
     if beside := metadata.file_beside(out, name):
         write_whole(beside, json.dumps(dict(recipe.model.metadata)).encode())
         notes.append(f"Its metadata is too long for an engine to hold, so keep {beside} beside it.")
@@ -147,7 +155,8 @@ def _gpu_of(stream: Stream) -> Gpu | None:
 
 def _recipe(
     subject: Subject, options: LoadOptions, request: Request
-) -> tuple[EngineRecipe, RewriteCheck, list[str]]:
+) -> tuple[EngineRecipe, RewriteCheck, LoadOptions, list[str]]:
+    """With the options as they are fitted to the model."""
     if subject.file:  # with the ranges that the model itself states
         request = dataclasses.replace(
             request, ranges=completed_ranges(subject.file, request.ranges)
@@ -165,7 +174,25 @@ def _recipe(
         ranges[name] = options.shapes.get(name) or ShapeRange.exactly(array.shape)
     check = RewriteCheck(original, options.shapes, options.example_inputs)
     model = check.reshaped(notes)
-    return EngineRecipe(model, ranges, values, options.plugins), check, notes
+    return EngineRecipe(model, ranges, values, options.plugins), check, options, notes
+
+
+def _in_int8(recipe: EngineRecipe, int8: Int8Rewrite, stream: Stream, notes: list[str]) -> bytes:
+    """Without a GPU the engine can be neither run nor timed, so its graph is checked."""
+    if not isinstance(stream, CudaStream):
+        graph = int8.checked_on_cpu(notes)
+        notes.append("Its speed is unknown, since there is no GPU. Profile it beside fp16.")
+        return dataclasses.replace(recipe, model=graph).build()
+    plans = {}
+
+    def start(graph: OnnxModel, _: Stream) -> Runner:
+        if graph not in plans:
+            plans[graph] = dataclasses.replace(recipe, model=graph).build(stream.device)
+        return EngineRunner(plans[graph], graph.name, stream)
+
+    with contextlib.closing(int8.start(start, start, stream, is_tensorrt=True)) as runner:
+        notes += runner.notes
+    return plans[int8.started]
 
 
 def _in_fp16(

@@ -15,6 +15,7 @@ from cotenant.models.loading import load_with, resolve
 from cotenant.models.model import Model, residency_of
 from cotenant.tensors import ShapeRange
 from cotenant.tools.array_files import is_path
+from cotenant.tools.calibration import with_calibration
 from cotenant.tools.inputs import Inputs, Needs, Request, choose_inputs
 from cotenant.tools.needs import needs_of_file, needs_of_runner
 
@@ -79,7 +80,8 @@ class Subject:
             and (shape != spec.shape or spec.name in request.ranges)
         }
         example = inputs.arrays if inputs.given or needs.shape_tensors else None
-        return inputs, dataclasses.replace(options, shapes=shapes, example_inputs=example)
+        options = dataclasses.replace(options, shapes=shapes, example_inputs=example)
+        return inputs, with_calibration(options)
 
     def as_onnx(self, options: LoadOptions) -> OnnxModel:
         """A PyTorch or TensorFlow model is exported and checked, once. `options` are fitted."""

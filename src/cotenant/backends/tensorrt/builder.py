@@ -18,7 +18,7 @@ from cotenant.cache import CacheEntry
 from cotenant.device.gpu import Gpu
 from cotenant.errors import ModelError
 from cotenant.graph.onnx_model import OnnxModel
-from cotenant.graph.precision import has_fp16_weights, is_fp16_name
+from cotenant.graph.precision import allows_fp16, is_fp16_name
 from cotenant.tensors import ShapeRange
 
 log = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ class EngineRecipe:
 
 def _configure_version_8(api: Any, config: Any, network: Any, model: OnnxModel) -> None:
     """It must be told of the types that the graph has."""
-    if has_fp16_weights(model):
+    if allows_fp16(model):
         config.set_flag(api.BuilderFlag.FP16)
         # Left free, it would also compile and time each of these layers in every fp32 layout.
         config.set_flag(api.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)

@@ -23,6 +23,8 @@ from cotenant.tools.compare.trial import Trial
 from cotenant.tools.inputs import Inputs, Request, choose_inputs
 from cotenant.tools.subject import Subject
 
+_ANY_LIKENESS = 1.0  # as a tolerance: the error of outputs that are all zero
+
 
 def compare(
     model: Any,
@@ -51,14 +53,16 @@ def compare(
         reference_device: By default the CPU, unless only a GPU can run the reference.
         inputs: Real inputs: an array, a .npy or .npz file, or a dict of arrays or files.
             A list of those, or a folder of such files, is several sets of inputs.
-        tolerance: On each output's error. With no limit at all, it is 0.001, or 0.02 with fp16.
+        tolerance: On each output's error. With no limit at all, it is 0.001, 0.02 with fp16, or
+            0.1 with INT8.
             Like the four below, it may be a dict by output name or by a pattern such as "past*".
         atol: Each value may differ by `atol + rtol * abs(reference)`.
         rtol: See `atol`. If only one of the two is given, the other is 0.
         min_cosine: The least cosine between an output and the reference's.
         min_top1: The least share of rows whose highest score is in the same place.
         layers: Compare the tensors inside too, to find those that diverge.
-        options: device, plugins, trust_code, input_names and output_names, as for `load`.
+        options: calibration, device, plugins, trust_code, input_names and output_names, as for
+            `load`.
     """
     shared = LoadOptions().updated(options, ToolKeywords)
     return compare_with(
@@ -100,11 +104,18 @@ def compare_with(
     reference_options = dataclasses.replace(reference_options, device=device)
     reference = Side(other, reference_options, is_reference=True)
 
+    quantised = candidate.quantised(request)
+    if quantised and quantised.is_judged_by_boxes and other is subject and not gate.has_limits:
+        # The boxes have passed. Most raw outputs describe no object, and are free to differ.
+        gate = Gate(tolerance=_ANY_LIKENESS)
+
     # An engine has the narrowest choice of shapes, so it is asked first.
     leader = reference if subject.file and needs_gpu else candidate
     trial = Trial(candidate, reference, leader, gate, layers, stays_loaded=len(samples) > 1)
     if len(samples) > 1:
         return trial.on((each.name, _inputs_of(each, leader, request)) for each in samples)
+    if quantised and request.values is None and not (request.ranges or request.shapes):
+        request = dataclasses.replace(request, values=quantised.example)
     inputs = choose_inputs(leader.needs, request)
     found = trial.on([("", inputs)])
     is_rounding = other is subject and not any(e.problem for e in found.outputs + found.layers)

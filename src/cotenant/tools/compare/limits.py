@@ -47,6 +47,10 @@ class Gate:
                 _check(kind, value)
 
     @property
+    def has_limits(self) -> bool:
+        return any(self._given.values())
+
+    @property
     def tolerance(self) -> float | None:
         """The one for every output, which the tensors inside the model are held to as well."""
         return self._given.get("tolerance", {}).get(EVERY_OUTPUT)

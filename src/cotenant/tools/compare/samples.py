@@ -7,7 +7,7 @@ from typing import Any
 from natsort import natsorted
 
 from cotenant.errors import InputError
-from cotenant.tools.array_files import is_path, read_arrays
+from cotenant.tools.array_files import ARRAY_FILES, is_path, read_arrays
 from cotenant.tools.inputs import Request
 
 
@@ -29,7 +29,7 @@ def samples_of(inputs: Any) -> list[Sample]:
         if not is_path(each):
             samples.append(Sample(f"inputs[{index}]", each))
         elif (folder := Path(each).expanduser()).is_dir():
-            files = natsorted(folder.glob("[!.]*.[nN][pP][yYzZ]"))
+            files = natsorted(folder.glob(ARRAY_FILES))
             if not files:
                 raise InputError(f"{each} has no .npy or .npz file. Save inputs with numpy.save.")
             samples += [Sample(str(file), file) for file in files]

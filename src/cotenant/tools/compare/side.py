@@ -10,9 +10,11 @@ from cotenant.backends.options import (
     LoadOptions,
 )
 from cotenant.graph.agreement import HostTensors, cycled
+from cotenant.graph.int8 import Quantised, is_quantised
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import has_fp16_weights, to_fp16
 from cotenant.graph.shapes import batch_change, with_shapes
+from cotenant.models.int8.rewrite import quantised_for
 from cotenant.models.loading import load_with
 from cotenant.models.model import Model, Placement
 from cotenant.models.rewrite_check import BatchRewriteError, RewriteCheck, run_in_steps
@@ -57,6 +59,14 @@ class Side:
                 self._loaded_for = shapes
             self.outputs = self._run(arrays)
 
+    def quantised(self, request: Request) -> Quantised | None:
+        """What its calibration gives, if it is to be calibrated."""
+        if self.options.precision != "int8" or not (self.subject.file and self._runs_from_onnx()):
+            return None
+        _, fitted = self.subject.fitted(self.options, request)
+        original = self.subject.as_onnx(fitted)
+        return None if is_quantised(original) else quantised_for(original, fitted)
+
     def close(self) -> None:
         self._loaded_for = None
         self._loaded.close()
@@ -79,6 +89,10 @@ class Side:
         original = self.subject.as_onnx(fitted)
         shapes = {name: each.optimal for name, each in fitted.shapes.items()}
         precision: str = self.options.precision
+        if quantised := self.quantised(request):
+            self._keep(self.subject.load(self.options, request)[0])
+            self.graph = with_shapes(quantised.model, shapes)
+            return
         if precision == "auto":
             with self.subject.load(self.options, request)[0] as model:
                 precision = model.placement.precision

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from cotenant.errors import InputError, ModelError, UsageError
 from cotenant.graph.agreement import output_errors, why_blind
 from cotenant.graph.onnx_model import remark_on_randomness
-from cotenant.graph.tensor_error import EXACT, FP16, Rounding, whole_error
+from cotenant.graph.tensor_error import EXACT, FP16, INT8, Rounding, whole_error
 from cotenant.tools.compare.differences import Comparison, TensorError
 from cotenant.tools.compare.exposure import data_tensors, exposed
 from cotenant.tools.compare.limits import Gate
@@ -44,6 +44,7 @@ class Trial:
             problems.append(f"In the reference {blindness[0]}. Give other inputs.")
         elif blind := list(filter(None, blindness)):
             notes.append(f"In the reference, on {len(blind)} of the sets of inputs, {blind[0]}.")
+        notes += [side.placement.reason for side in self._sides_in_int8]
         graphs = filter(None, [candidate.graph, reference.graph])
         notes += filter(None, map(remark_on_randomness, graphs))
         if str(candidate.placement) == "onnxruntime on cpu (fp16)" and not self.compares_layers:
@@ -102,11 +103,17 @@ class Trial:
         return max(errors[rounding][name].size for name, rounding in roundings.items())
 
     def _rounding(self, tolerance: float | None) -> Rounding:
+        if self._sides_in_int8:
+            return INT8
         is_exact = (
             self.candidate.placement.precision == self.reference.placement.precision == "fp32"
         )
         # One who allows as much as fp16 needs, as for a quantised model, expects coarse rounding.
         return EXACT if is_exact and (tolerance or 0) < FP16.tolerance else FP16
+
+    @property
+    def _sides_in_int8(self) -> list[Side]:
+        return [s for s in (self.candidate, self.reference) if s.placement.precision == "int8"]
 
     @property
     def _tolerance(self) -> float:

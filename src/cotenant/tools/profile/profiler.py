@@ -92,7 +92,7 @@ def profile(
     requests = [Request.of(each, inputs) for each in several]
     passes = Passes(layers=layers, breakdown=breakdown, built_from=built_from)
     report = profile_with(models, ways, requests, settings, passes)
-    files = files_named([models, built_from, inputs, shared.plugins])
+    files = files_named([models, built_from, inputs, shared.plugins, shared.calibration])
     return dataclasses.replace(report, inputs=tuple(path.absolute() for path in files))
 
 
