@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+import timeit
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,12 @@ def make_pipeline(
         classes=["person"],
         **options,
     )
+
+
+def python_speed() -> str:
+    """Rates for many sources follow it, and it differs between machines that look alike."""
+    seconds = min(timeit.repeat("{str(n): n for n in range(1000)}", number=100, repeat=5))
+    return f"Python's speed: {0.1 / seconds:.1f} million dictionary entries a second"
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,19 @@
-"""Many live sources on one GPU: frames dropped, and the time from a packet to its result."""
+"""Many RTSP cameras: the frames that give results, and the time from a packet to its result."""
 
 import argparse
+import collections
 import tempfile
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
-from http_cameras import http_cameras
-from main_job import VIDEO, make_pipeline
-from paced import PacedSource, encode_without_b_frames
+import psutil
+from baselines import decoder_alone
+from main_job import VIDEO, make_pipeline, measure, python_speed
+from rtsp_cameras import RATE, encode_as_a_camera, rtsp_cameras
 
 import cotenant
-
-Latencies = dict[tuple[str, int], float]  # by source and frame; NaN for a frame that was dropped
 
 SHAPES = {
     "lines": {"upright": [(960, 0), (960, 1080)], "level": [(0, 800), (1920, 800)]},
@@ -22,70 +22,123 @@ SHAPES = {
         "right": [(1100, 500), (1920, 500), (1920, 1080), (1100, 1080)],
     },
 }
+SETTLING_SECONDS = 4  # cameras fall behind while the others' decoders start
 
 
-def main(counts: list[int], seconds: int, settings: dict) -> None:
-    with make_pipeline(backend="tensorrt") as pipeline, tempfile.TemporaryDirectory() as folder:
-        clip = encode_without_b_frames(VIDEO, Path(folder, "camera.mp4"), 30 * seconds)
-        for count in counts:
-            for title, take in (("paced sources", from_paced), ("HTTP cameras", from_http)):
-                before = time.process_time()
-                latencies = take(pipeline, clip, count, seconds, settings)
-                cpu = f"{time.process_time() - before:.1f} s of CPU"
-                print(f"{count} {title}: {describe(latencies)}; {cpu}", flush=True)
+class Arrivals(cotenant.Sink):
+    """For each source, when each frame's packet came and when its result was written."""
+
+    def __init__(self, count: int) -> None:
+        self.times = collections.defaultdict[str, list[tuple[float, float]]](list)
+        self.all_up, self._count = threading.Event(), count
+
+    def write(self, batch: cotenant.Batch) -> None:
+        now = time.monotonic()
+        for frame in batch.frames:
+            self.times[frame.source].append((frame.arrived_at, now))
+        if len(self.times) == self._count:
+            self.all_up.set()
+
+    def describe(self, names: list[str], start: float, seconds: float) -> str:
+        latencies = [
+            [done - came for came, done in self.times[name] if start <= came < start + seconds]
+            for name in names
+        ]
+        counts = np.array([len(each) for each in latencies])
+        median, p95 = 1e3 * np.percentile(np.concatenate(latencies), [50, 95])
+        return (
+            f"{counts.mean() / (RATE * seconds):.1%} delivered, {counts.sum() / seconds:.0f} a "
+            f"second, the worst camera {counts.min() / counts.mean():.0%} of the mean; "
+            f"latency median {median:.0f} ms, p95 {p95:.0f} ms"
+        )
 
 
-def describe(latencies: Latencies) -> str:
-    seconds = np.array([*latencies.values()])
-    median, p95, worst = 1e3 * np.nanpercentile(seconds, [50, 95, 100])
-    return (
-        f"{np.isnan(seconds).sum()} of {len(seconds)} frames dropped; "
-        f"latency median {median:.1f}, p95 {p95:.1f}, max {worst:.1f} ms"
+def cpu_seconds() -> float:
+    """Of this process and its helpers, but not of the cameras."""
+    children = psutil.Process().children()
+    ours = [each for each in children if "cotenant.children" in " ".join(each.cmdline())]
+    return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in ours)
+
+
+def watch(run: cotenant.Run, arrivals: Arrivals, names: list[str], seconds: float) -> None:
+    start, cpu_before, before = time.monotonic(), cpu_seconds(), run.summary()
+    time.sleep(seconds)
+    cores, after = (cpu_seconds() - cpu_before) / seconds, run.summary()
+    time.sleep(1)  # for the last results
+    busy = (
+        f"{stage} {(after.stage_seconds[stage] - earlier) / seconds:.0%}"
+        for stage, earlier in before.stage_seconds.items()
+        if stage != "decode"
+    )
+    shed = (
+        f"{cause} {sum(after.shed_frames[cause].values()) - sum(earlier.values())}"
+        for cause, earlier in before.shed_frames.items()
+    )
+    print(f"  {arrivals.describe(names, start, seconds)}")
+    print(
+        f"  {cores:.2f} cores, GPU {after.gpu_bytes / 1e6:.0f} MB; "
+        f"busy: {', '.join(busy)}; shed: {', '.join(shed)}",
+        flush=True,
     )
 
 
-def from_paced(
-    pipeline: cotenant.Pipeline, clip: Path, count: int, seconds: int, settings: dict
-) -> Latencies:
-    all_started = threading.Barrier(count, timeout=120)
-    delays = 0.5 + np.random.default_rng(0).random(count) / 30  # cameras are not in step
-    sources = [PacedSource(clip, f"camera-{n}", all_started, each) for n, each in enumerate(delays)]
-    latencies = {(each.name, index): np.nan for index in range(1, 30 * seconds) for each in sources}
-    for each in sources:
-        each.settings = cotenant.Source(each.name, **settings)
-    for result in pipeline.run(*sources, out=clip.parent / "out.jsonl"):
-        if result.frame_index:
-            arrived_at = result.frame.arrived_at
-            latencies[result.source, result.frame_index] = time.monotonic() - arrived_at
-    return latencies
+def try_cameras(
+    pipeline: cotenant.Pipeline, urls: list[str], count: int, settings: dict, out: Path
+) -> None:
+    names, arrivals = [f"camera-{number}" for number in range(count)], Arrivals(count)
+    sources = [
+        cotenant.Source(urls[number % len(urls)], name=name, **settings)
+        for number, name in enumerate(names)
+    ]
+    asked_at = time.monotonic()
+    run = pipeline.run(*sources, out=[out, arrivals])
+    reading = threading.Thread(target=run.wait)
+    reading.start()
+    try:
+        if not arrivals.all_up.wait(120):
+            raise SystemExit(f"Only {len(arrivals.times)} came up: {run.summary().problems}")
+        firsts = [times[0][1] - asked_at for times in arrivals.times.values()]
+        title = f"{count} cameras" + " with lines and zones" * bool(settings)
+        print(f"{title}: the first up after {min(firsts):.1f} s, and all after {max(firsts):.1f}")
+        time.sleep(SETTLING_SECONDS)
+        watch(run, arrivals, names, arguments.seconds)
+        if (kept := arguments.cut_to) and count == max(arguments.cameras):
+            cut_at = time.monotonic()
+            for name in names[kept:]:
+                run.remove(name)
+            time.sleep(7)
+            for second in range(6):
+                described = arrivals.describe(names[:kept], cut_at + second, 1)
+                print(f"  {second} s after a cut to {kept}: {described}", flush=True)
+    finally:
+        run.stop()
+        reading.join()
 
 
-def from_http(
-    pipeline: cotenant.Pipeline, clip: Path, count: int, seconds: int, settings: dict
-) -> Latencies:
-    """From 4 s after all have given a result, since they fall behind while decoders start."""
-    with http_cameras(clip, count) as (urls, began_at):
-        unseen, done_at, counts_from = set(urls), {}, np.inf
-        sources = [cotenant.Source(url, **settings) for url in urls]
-        for result in pipeline.run(*sources, out=clip.parent / "out.jsonl"):
-            done_at[result.source, round(30 * result.time_seconds)] = now = time.monotonic()
-            if unseen:
-                unseen.discard(result.source)
-                counts_from = now + 4
-            elif now > counts_from + seconds + 1:
-                break
-    latencies = {}
-    for url, start in zip(urls, began_at, strict=True):
-        first = round(30 * (counts_from - start))
-        for index in range(first, first + 30 * seconds):
-            latencies[url, index] = done_at.get((url, index), np.nan) - (start + index / 30)
-    return latencies
+def main(folder: Path) -> None:
+    print(python_speed())
+    clip = encode_as_a_camera(arguments.video, folder / "camera.mp4", arguments.clip_seconds * RATE)
+    is_on_cpu = arguments.device == "cpu"
+    options = {"device": "cpu"} if is_on_cpu else {"backend": "tensorrt"}
+    with rtsp_cameras(clip, folder) as urls, make_pipeline(**options) as pipeline:
+        for count in arguments.cameras:
+            for settings in [{}, SHAPES] if count == arguments.shapes else [{}]:
+                try_cameras(pipeline, urls, count, settings, folder / "out.jsonl")
+        if is_on_cpu:
+            print(f"As files: {measure(pipeline, [clip] * 2)}")
+    if not is_on_cpu:
+        print(f"The decoder alone: {decoder_alone(clip, 14)}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cameras", nargs="+", type=int, default=[64])
-    parser.add_argument("--seconds", type=int, default=10, choices=range(2, 18))
-    parser.add_argument("--shapes", action="store_true", help="two lines and two zones for each")
+    parser.add_argument("--cameras", nargs="+", type=int, default=[128, 64, 256])
+    parser.add_argument("--seconds", type=int, default=20)
+    parser.add_argument("--shapes", type=int, metavar="N", help="run N again with lines and zones")
+    parser.add_argument("--cut-to", type=int, metavar="N", help="remove all but N from the most")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
+    parser.add_argument("--video", type=Path, default=VIDEO)
+    parser.add_argument("--clip-seconds", type=int, default=17)
     arguments = parser.parse_args()
-    main(arguments.cameras, arguments.seconds, SHAPES if arguments.shapes else {})
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

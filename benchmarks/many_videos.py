@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from baselines import UsualLoop, decoder_alone
-from main_job import DATA, OSNET, VIDEO, YOLOX, make_pipeline, measure
+from main_job import DATA, OSNET, VIDEO, YOLOX, make_pipeline, measure, python_speed
 
 
 def throughput(copies: list[int], results: Path | None) -> None:
@@ -63,6 +63,7 @@ if __name__ == "__main__":
         "--free-gib", type=float, help="run only 32 copies, with this much memory free"
     )
     arguments = parser.parse_args()
+    print(python_speed())
     if arguments.free_gib:
         small_card(int(arguments.free_gib * 2**30))
         sys.exit()

@@ -114,7 +114,7 @@ def test_a_reader_that_stalls_goes_on_with_the_newest_frames(cpu_squares):
 def test_a_decoder_that_cannot_keep_up_skips_frames(cpu_squares, monkeypatch):
     decode = SoftwareDecoder.decode
     monkeypatch.setattr(SoftwareDecoder, "decode", lambda *both: time.sleep(0.1) or decode(*both))
-    monkeypatch.setattr("cotenant.decoding.live._LATE_SECONDS", 0.5)
+    monkeypatch.setattr("cotenant.sources.network.shedding._LATE_SECONDS", 0.5)
     with (
         HttpCamera(rate=60, g="10") as camera,
         Collector(cpu_squares.run(f"{camera.url}/live.ts", frames=slice(0, None, 2))) as seen,

@@ -10,8 +10,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Protocol
 
 from cotenant.data.frame import Frame
+from cotenant.data.rate_limit import RateLimit
 from cotenant.data.source import Source
 from cotenant.device.stream import CPU, Stream
 from cotenant.errors import SourceError, UsageError
@@ -20,6 +22,24 @@ from cotenant.vision.picture import MAX_FRAME_PIXELS, Picture
 
 EVERY_FRAME = range(2**62)
 DEFAULT_FRAME_RATE = 30.0
+
+# Why a live frame gave no result: the stages were behind, decoding was, or the user asked.
+ShedCause = Literal["pipeline", "decoder", "max_fps"]
+
+
+class Outlet(Protocol):
+    """Where a paced reader puts its frames. Any one thread at a time may call these."""
+
+    def put(self, frame: Frame) -> bool:
+        """Wait for room or, if the source is live, push out its oldest frame. False says stop."""
+
+    def has_room(self) -> bool:
+        """Whether the pipeline is ready for another frame of this live source."""
+
+    def add(self, frame: Frame) -> None:
+        """For a live reader that heeds `has_room`. It neither waits nor pushes a frame out."""
+
+    def note_shed(self, cause: ShedCause, count: int = 1) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +57,6 @@ class Reader(ABC):
 
     is_live = False  # it does not wait for the pipeline, so frames may have to be dropped
     is_paced = False  # `read` waits for each frame to come, so it needs a thread to itself
-    is_buffered = False  # it is live, but its frames can wait a while as packets, which are small
     has_pictures = True
     may_skip_empty_frames = False  # set by a run in which nothing would show them
     keeps_packets = False  # set by a sink that wants each frame's `origin`, where there is one
@@ -80,6 +99,20 @@ class Reader(ABC):
 
         Advance and close this only inside `with stream:`.
         """
+
+    def deliver(self, stream: Stream, wanted: range, outlet: Outlet) -> None:
+        """A run calls this in place of `read` if the reader is paced, inside `with stream:`."""
+        limit, expected = RateLimit(self.settings.max_fps), wanted.start
+        with contextlib.closing(self.read(stream, wanted)) as frames:
+            for frame in frames:
+                if self.is_live and frame.index > expected:
+                    outlet.note_shed("pipeline", (frame.index - expected) // wanted.step)
+                expected = frame.index + wanted.step
+                if limit.takes(frame.time_seconds, self.frame_rate):
+                    if not outlet.put(frame):
+                        return
+                elif self.is_live:
+                    outlet.note_shed("max_fps")
 
     def interrupt(self) -> None:  # noqa: B027
         """From any thread, make a `read` that is waiting for a frame end."""

@@ -53,6 +53,11 @@ class Appearance:
         fits = self.width * aspect * self.height <= MAX_FRAME_PIXELS
         return replace(self, hdr=hdr, pixel_aspect=aspect if is_stretched and fits else 1.0)
 
+    def tagging(self, other: "Appearance") -> "Appearance":
+        """`other`, with what FFmpeg would have told only if it had seen the container."""
+        stored = {"width", "height", "pixel_format", "luma_shares", "is_full_range"}
+        return replace(self, **{name: getattr(other, name) for name in stored})
+
     @property
     def shown_size(self) -> tuple[int, int]:
         layout = self.shown(Layout.packed_rgb(self.width, self.height))

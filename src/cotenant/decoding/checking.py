@@ -17,8 +17,8 @@ class CheckingDecoder(SoftwareDecoder):
     sees_damage = True
 
     def __init__(self, video: av.VideoStream, stream: Stream) -> None:
-        super().__init__(video, stream)
         codec = video.codec_context
+        super().__init__(codec, stream, lambda look: look.within(video))
         if codec.name == "h264":
             codec.thread_count = 1  # with more, FFmpeg neither notices nor mends a broken slice
         self._is_hevc, self._zeroed = codec.name == "hevc", set[int]()

@@ -1,7 +1,7 @@
 """The contract of a video decoder, and the software one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import av
@@ -44,8 +44,11 @@ class Decoder(ABC):
 class SoftwareDecoder(Decoder):
     name = "software"
 
-    def __init__(self, video: av.VideoStream, stream: Stream) -> None:
-        self._video, self._codec, self._stream = video, video.codec_context, stream
+    def __init__(
+        self, codec: Any, stream: Stream, with_tags: Callable[[Appearance], Appearance]
+    ) -> None:
+        """`with_tags` adds to a frame's appearance what only its container tells."""
+        self._codec, self._stream, self._with_tags = codec, stream, with_tags
         self._last: tuple[object, Appearance] | None = None
         # A stream may change its size at any frame, long after it was checked.
         self._codec.options = {**self._codec.options, "max_pixels": str(MAX_FRAME_PIXELS)}
@@ -81,5 +84,5 @@ class SoftwareDecoder(Decoder):
         colours = frame.format.name, frame.colorspace, frame.color_range
         key = frame.width, frame.height, frame.rotation, colours
         if self._last is None or self._last[0] != key:
-            self._last = key, Appearance.of(frame).within(self._video)
+            self._last = key, self._with_tags(Appearance.of(frame))
         return self._last[1]

@@ -4,22 +4,19 @@ A build in this one could not be: TensorRT cannot be interrupted, and an exit in
 """
 
 import logging
-import os
 import pickle
-import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable
 
+from cotenant.children import start_child
 from cotenant.errors import ModelError
 from cotenant.lifetime import join_unless_parked, release_with
 from cotenant.picture_models.slots import Order, Slots
 
 log = logging.getLogger(__name__)
 
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.build_for({{}})"
 _POLL_SECONDS = 0.1
 _REMINDER_SECONDS = 30
 
@@ -58,16 +55,7 @@ class Builder:
         with tempfile.TemporaryFile() as task, tempfile.TemporaryFile() as messages:
             pickle.dump(order.with_options(may_build=True), task)
             task.seek(0)
-            command = [
-                sys.executable,
-                "-c",
-                _PROGRAM.format(os.getpid()),
-                *map(os.path.abspath, sys.path),
-            ]
-            # In a session of its own, so that Ctrl-C reaches only us.
-            child = subprocess.Popen(
-                command, stdin=task, stdout=messages, stderr=messages, start_new_session=True
-            )
+            child = start_child(build, stdin=task, stdout=messages, stderr=messages)
             while child.poll() is None and not self._stopped.wait(_POLL_SECONDS):
                 pass
             child.kill()
@@ -86,14 +74,6 @@ def _stopper(stopped: threading.Event, thread: threading.Thread) -> Callable[[],
     return stop
 
 
-def build_for(parent_pid: int) -> None:
+def build() -> None:
     """The builder's main function. Loading leaves the engines, and their kernels, in the cache."""
-    threading.Thread(target=_exit_with, args=[parent_pid], daemon=True).start()
     Slots().load(pickle.load(sys.stdin.buffer))
-    os._exit(0)
-
-
-def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(_POLL_SECONDS)
-    os._exit(1)

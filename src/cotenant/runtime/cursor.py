@@ -1,11 +1,12 @@
 """One source as it is being read: its stream, its place, and which of its frames are taken."""
 
+import contextlib
 import itertools
-import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 from cotenant.data.frame import Frame
-from cotenant.data.reader import Reader
+from cotenant.data.rate_limit import RateLimit
+from cotenant.data.reader import Outlet, Reader
 from cotenant.device.stream import Device
 from cotenant.errors import SourceError
 
@@ -17,7 +18,7 @@ class Cursor:
         self._stream = device.stream(urgent=True)
         self.wanted = wanted[len(range(wanted.start, reader.start.frame_index, wanted.step)) :]
         self._frames = self._until_error()
-        self._last_slot = -1
+        self._limit = RateLimit(reader.settings.max_fps)
         self.is_over = False
         self.error: SourceError | None = None
 
@@ -26,22 +27,13 @@ class Cursor:
         with self._stream:
             frames = list(itertools.islice(self._frames, count))
         self.is_over = len(frames) < count
-        return list(filter(self.takes, frames))
+        rate = self.reader.frame_rate
+        return [frame for frame in frames if self._limit.takes(frame.time_seconds, rate)]
 
-    def follow(self) -> Generator[Frame, None, None]:
+    def deliver(self, outlet: Outlet) -> None:
         """Every frame as it comes, for a thread that does nothing else."""
-        with self._stream:
-            yield from self._frames
-
-    def takes(self, frame: Frame) -> bool:
-        """The source's `max_fps` cuts time into slots, and the first frame of each is taken."""
-        if (max_fps := self.reader.settings.max_fps) is None:
-            return True
-        # The margin keeps a frame that is stamped a little early from missing its slot.
-        margin = 0.3 * min(max_fps / self.reader.frame_rate, 1)
-        slot, last_slot = math.floor(frame.time_seconds * max_fps + margin), self._last_slot
-        self._last_slot = slot
-        return slot > last_slot
+        with self._noting_error(), self._stream:
+            self.reader.deliver(self._stream, self.wanted, outlet)
 
     def close(self) -> None:
         with self._stream:
@@ -51,8 +43,13 @@ class Cursor:
         self._stream.device.recycle(self._stream)
 
     def _until_error(self) -> Generator[Frame, None, None]:
-        try:
+        with self._noting_error():
             yield from self.reader.read(self._stream, self.wanted)
+
+    @contextlib.contextmanager
+    def _noting_error(self) -> Iterator[None]:
+        try:
+            yield
         except SourceError as error:
             self.error = error
         except Exception as error:  # it ends the run, and no output may take the source for whole

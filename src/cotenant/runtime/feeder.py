@@ -1,17 +1,16 @@
 """The threads that decode sources into the inbox."""
 
 import collections
-import contextlib
 import functools
 import logging
 import math
 import os
 import threading
-import time
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 from cotenant.data.frame import Frame
-from cotenant.data.reader import Reader
+from cotenant.data.reader import Reader, ShedCause
 from cotenant.device.stream import CPU
 from cotenant.errors import UsageError
 from cotenant.runtime.cursor import Cursor
@@ -23,7 +22,7 @@ from cotenant.runtime.memory import (
     check_fit_in_step,
     decoder_bytes,
 )
-from cotenant.runtime.patience import Patience
+from cotenant.runtime.outlet import InboxOutlet, ShedCounts
 from cotenant.runtime.queues import Inbox
 from cotenant.runtime.source_errors import SourceErrors
 from cotenant.runtime.stage import Plan
@@ -55,7 +54,7 @@ class Feeder:
     ) -> None:
         self._errors, device = errors, plan.device
         self.busy = BusyTime("decode", threads=0)
-        self.dropped: collections.Counter[str] = collections.Counter()
+        self.shed: ShedCounts = {cause: collections.Counter() for cause in get_args(ShedCause)}
         self._inbox, self._threads, self._device, self._wanted = inbox, threads, device, wanted
         self._turn_frames = min(plan.frames_per_batch, _FRAMES_PER_TURN)
         self._most_workers = (os.cpu_count() or 1) if device is CPU else MOST_OPEN_FILES
@@ -217,30 +216,21 @@ class Feeder:
                 self._moved.notify_all()
 
     def _serve_paced(self, cursor: Cursor) -> None:
-        reader, step, expected = cursor.reader, cursor.wanted.step, cursor.wanted.start
-        patience = Patience()
+        def is_wanted() -> bool:
+            return cursor.reader.name not in self._unwanted
+
+        def put_in_turn(frame: Frame) -> None:
+            if self._pace:
+                self._wait_until_due(cursor)
+            self._inbox.wait_for_room()
+            self._put([frame], is_urgent=True)
+
         try:
-            with contextlib.closing(cursor.follow()) as frames:
-                while reader.name not in self._unwanted and (frame := next(frames, None)):
-                    if self._pace:
-                        self._wait_until_due(cursor)
-                    skipped, expected = (frame.index - expected) // step, frame.index + step
-                    pushed_out = self._deliver(frame, patience) if cursor.takes(frame) else 0
-                    if reader.is_live and (dropped := skipped + pushed_out):
-                        self.dropped[reader.name] += dropped
+            if is_wanted():
+                outlet = InboxOutlet(cursor.reader, self._inbox, self.shed, put_in_turn, is_wanted)
+                cursor.deliver(outlet)
         finally:
             self._retire(cursor)
-
-    def _deliver(self, frame: Frame, patience: Patience) -> int:
-        """Return how many of the source's older frames made way for it."""
-        if frame.reader.is_live:
-            wait_seconds = patience.seconds_for(frame, time.monotonic())
-            if dropped := self._inbox.offer(frame, wait_seconds):
-                patience.note_drop(time.monotonic())
-            return dropped
-        self._inbox.wait_for_room()
-        self._put([frame], is_urgent=True)
-        return 0
 
     def _retire(self, cursor: Cursor) -> None:
         reader = cursor.reader

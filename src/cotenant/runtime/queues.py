@@ -86,18 +86,21 @@ class Inbox:
                 self._ended[source] = error
                 self._has_frames.notify()
 
-    def offer(self, frame: Frame, wait_seconds: float = 0.0) -> int:
+    def has_room_for(self, source: str) -> bool:
+        """Past two batches in all, a live source has one frame waiting, so that none grows old."""
+        waiting = self._live.get(source)
+        is_crowded = self._live_count >= 2 * self._frames_per_batch
+        return not waiting or (len(waiting) < _LIVE_FRAMES_KEPT and not is_crowded)
+
+    def offer(self, frame: Frame, *, pushes_out: bool) -> int:
         """Add a live frame, and return how many of its source's older ones made way for it."""
         with self._lock:
-            self._has_room.wait_for(
-                lambda: len(self._live.get(frame.source, ())) < _LIVE_FRAMES_KEPT, wait_seconds
-            )
             if self._is_finished:
                 return 0
             self._expect(1, time.monotonic() + self._latency_budget_seconds)
             waiting = self._live.setdefault(frame.source, collections.deque())
             waiting.append(frame)
-            if len(waiting) > _LIVE_FRAMES_KEPT:
+            if pushes_out and len(waiting) > _LIVE_FRAMES_KEPT:
                 waiting.popleft()
                 return 1
             self._live_count += 1

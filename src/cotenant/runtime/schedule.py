@@ -84,7 +84,7 @@ class Schedule:
             stage_seconds={each.name: each.seconds / max(each.threads, 1) for each in busy},
             placements={name: model.placement for name, model in models if model.placement},
             decoders=self._feeder.decoders(),
-            dropped_frames=dict(self._feeder.dropped),
+            shed_frames={cause: dict(counts) for cause, counts in self._feeder.shed.items()},
             reconnects=self._feeder.reconnects(),
             problems={each.name: problem for each in readers if (problem := each.problem)},
             active_sources=tuple(each.name for each in readers),

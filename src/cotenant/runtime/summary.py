@@ -3,8 +3,9 @@
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
+from cotenant.data.reader import ShedCause
 from cotenant.models.model import Placement
 from cotenant.tables import table
 
@@ -20,7 +21,7 @@ class Summary:
     stage_seconds: Mapping[str, float]  # at work, for each of the stage's threads
     placements: Mapping[str, Placement]  # by stage
     decoders: Mapping[str, str]  # by source
-    dropped_frames: Mapping[str, int]  # by live source
+    shed_frames: Mapping[ShedCause, Mapping[str, int]]  # by cause, and then by live source
     reconnects: Mapping[str, int]  # by live source
     problems: Mapping[str, str]  # why each source that is down is so
     active_sources: tuple[str, ...]  # those that have not ended
@@ -33,6 +34,11 @@ class Summary:
     @property
     def frames_per_second(self) -> float:
         return self.frames / self.seconds if self.seconds else 0.0
+
+    @property
+    def dropped_frames(self) -> dict[str, int]:
+        """By live source, those that were shed because the run could not keep up."""
+        return _added(each for cause, each in self.shed_frames.items() if cause != "max_fps")
 
     @property
     def limiting_stage(self) -> str:
@@ -62,7 +68,11 @@ class Summary:
             uses = {**self.gpu_bytes_by_use, "CUDA itself and other programs": rest}
             parts = ", ".join(f"{use} {size >> 20}" for use, size in uses.items())
             lines.append(f"GPU memory: {self.gpu_bytes >> 20} MiB. Roughly: {parts}.")
-        lines += [f"{name} dropped {count} frames." for name, count in self.dropped_frames.items()]
+        lines += [
+            f"{name} dropped {count} frames, since the {cause} was behind."
+            for cause in ("pipeline", "decoder")
+            for name, count in self.shed_frames[cause].items()
+        ]
         lines += [f"{name} reconnected {count} times." for name, count in self.reconnects.items()]
         lines += [
             f"{source}, {name}: {', '.join(map(_described, ways.items()))}."
@@ -85,7 +95,10 @@ def joined(parts: Sequence[Summary], *, at_once: bool) -> Summary:
         stage_seconds={stage: seconds / len(current) for stage, seconds in busy.items()},
         placements={stage: where for each in parts for stage, where in each.placements.items()},
         decoders={name: decoder for each in parts for name, decoder in each.decoders.items()},
-        dropped_frames=_added(each.dropped_frames for each in parts),
+        shed_frames={
+            cause: _added(each.shed_frames[cause] for each in parts)
+            for cause in get_args(ShedCause)
+        },
         reconnects=_added(each.reconnects for each in parts),
         problems={name: problem for each in current for name, problem in each.problems.items()},
         active_sources=tuple(name for each in current for name in each.active_sources),

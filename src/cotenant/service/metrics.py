@@ -52,6 +52,13 @@ class Metrics:
             for (name, meaning), values in table.items():
                 yield self._family(name, meaning, label, values)
 
+        shed = self._families.CounterMetricFamily(
+            "cotenant_shed_frames_total", "Live frames with no result", labels=["source", "cause"]
+        )
+        for cause, counts in summary.shed_frames.items():
+            for name, count in {**none, **counts}.items():
+                shed.add_metric([_as_text(name), cause], count)
+        yield shed
         yield from self._counts(summary.counts)
 
         latency = self._families.HistogramMetricFamily(

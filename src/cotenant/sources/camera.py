@@ -8,7 +8,7 @@ import logging
 import os
 import random
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,22 @@ import av
 
 from cotenant.background import in_background
 from cotenant.data.frame import Frame
-from cotenant.data.reader import EVERY_FRAME, Reader
+from cotenant.data.reader import EVERY_FRAME, Outlet, Reader
 from cotenant.data.source import Source
 from cotenant.decoding.appearance import Appearance
+from cotenant.decoding.nvdec import NvdecError
 from cotenant.device.stream import Stream
 from cotenant.errors import SourceError, check_choice, urls
 from cotenant.sources.naming import file_name_for
 from cotenant.sources.network.address import Address, frame_rate_of, outages
 from cotenant.sources.network.download import Download, is_broken_recording, is_recording
 from cotenant.sources.network.footage import Footage
+from cotenant.sources.network.helpers import Line, Seat
+from cotenant.sources.network.messages import Connect, VideoFormat
 from cotenant.sources.network.outages import NotVideo, Outage, Refusal
-from cotenant.sources.network.receiver import Receiver
+from cotenant.sources.network.playback import Playback
 from cotenant.sources.network.trust import read_certificates
+from cotenant.sources.network.turns import play
 from cotenant.sources.network.web import patiently
 from cotenant.vision.picture import Picture
 
@@ -49,10 +53,11 @@ class Camera(Reader):
     def __init__(self, name: str, short_name: str, address: Address) -> None:
         super().__init__(name, short_name)
         self.location, self._address = address.location, address
-        self.is_buffered = urls.is_url(self.location)  # a webcam's packets are whole pictures
         self.problem = "not connected yet"
         self._interrupted = threading.Event()
-        self._receiver: Receiver | None = None
+        self._line: Line | None = None
+        self._reported: str | None = None  # the problem that the log last told of
+        self._tries_hardware = True
         self._look: concurrent.futures.Future[Download | None] | None = None
         self._download: Download | None = None
         self._may_be_recording = address.is_web
@@ -88,12 +93,16 @@ class Camera(Reader):
 
     def interrupt(self) -> None:
         self._interrupted.set()
-        if receiver := self._receiver:
-            receiver.interrupt()
+        if line := self._line:
+            line.interrupt()
+
+    def deliver(self, stream: Stream, wanted: range, outlet: Outlet) -> None:
+        with contextlib.closing(Seat()) as seat:
+            self._follow(seat, Footage(self, wanted, outlet, self._note_recovery), stream)
+        super().deliver(stream, wanted, outlet)
 
     def read(self, stream: Stream, wanted: range = EVERY_FRAME) -> Generator[Frame, None, None]:
-        if not self._download:
-            yield from self._follow(stream, wanted)
+        """The frames of a recording. Those of a camera come only by `deliver`."""
         if download := self._download:
             download.keeps_packets = self.keeps_packets
             with contextlib.closing(download.read(stream, wanted)) as frames:
@@ -149,59 +158,75 @@ class Camera(Reader):
             self.frame_size = Appearance.of(blank).within(video).shown_size
         self.frame_rate = frame_rate_of(video) or self.frame_rate
 
-    def _follow(self, stream: Stream, wanted: range) -> Iterator[Frame]:
-        """The frames of one connection after another, unless it turns out to be a recording."""
-        footage = Footage(self, stream, wanted)
-        pause_seconds, reported = _FIRST_PAUSE_SECONDS, None
+    def _follow(self, seat: Seat, footage: Footage, stream: Stream) -> None:
+        """Play one connection after another, unless it turns out to be a recording."""
+        pause_seconds = _FIRST_PAUSE_SECONDS
         while not (self._interrupted.is_set() or self._download):
             try:
                 if self._may_be_recording:
                     self._await_look(0.1)
                     continue
-                with contextlib.closing(self._connected_frames(footage)) as frames:
-                    for frame in frames:
-                        if self.problem:
-                            self._note_recovery(frame, is_news=bool(reported))
-                            pause_seconds, reported = _FIRST_PAUSE_SECONDS, None
-                        yield frame
-                return
+                request = Connect(self._address, self.keeps_packets)
+                with contextlib.closing(seat.connect(request)) as self._line:
+                    return self._play(self._line, footage, stream)
             except Outage as outage:
                 is_refusal = isinstance(outage, Refusal)
                 if is_refusal and not self._has_given_frames:
                     raise self._error(outage) from None
+                if self._reported is None:  # it was up
+                    pause_seconds = _FIRST_PAUSE_SECONDS
                 self.problem = str(outage)
-            if self.problem != reported:
+            finally:
+                self._line = None
+            if self.problem != self._reported:
                 log.warning("%s is down: %s. Trying until it returns.", self.name, self.problem)
-                reported = self.problem
+                self._reported = self.problem
             # At random, so that cameras that fell together do not all return together.
             spread_seconds = pause_seconds * random.uniform(0.5, 1)
             self._interrupted.wait(_REFUSED_PAUSE_SECONDS if is_refusal else spread_seconds)
             pause_seconds = min(2 * pause_seconds, _LONGEST_PAUSE_SECONDS)
+        return None
 
-    def _note_recovery(self, first: Frame, *, is_news: bool) -> None:
-        if first.picture:
-            self.frame_size = first.picture.layout.width, first.picture.layout.height
-        if is_news:
+    def _play(self, line: Line, footage: Footage, stream: Stream) -> None:
+        """Raises `Outage` unless the source is at its end."""
+        footage.begin_connection()
+        if video := self._await_format(line, footage):
+            if video.is_finished_playlist and self._has_given_frames:
+                return  # it would be read again from its first segment
+            self.frame_size = video.look.shown_size
+            self.frame_rate = video.frame_rate or self.frame_rate
+            playback = Playback(
+                footage,
+                line,
+                video,
+                stream,
+                tries_hardware=self._tries_hardware,
+                is_patient=urls.is_url(self.location),  # a webcam's packets are whole pictures
+            )
+            try:
+                with contextlib.closing(playback), outages():
+                    play(playback, stream.device)
+            except NvdecError as error:
+                # After some frames it is a change of size, which a new decoder will take.
+                self._tries_hardware = footage.count > 1
+                raise Outage(str(error).rstrip(".")) from None
+        if line.end and line.end.error and not (self._interrupted.is_set() or footage.is_over):
+            raise line.end.error
+
+    def _await_format(self, line: Line, footage: Footage) -> VideoFormat | None:
+        while not (self._interrupted.is_set() or line.end or line.format):
+            line.news.wait()
+            line.news.clear()
+            if line.packets:
+                footage.expect_pictures(line.packets[-1].arrived_at)
+        return None if self._interrupted.is_set() else line.format
+
+    def _note_recovery(self, first: Frame) -> None:
+        self.frame_size = first.size
+        if self._reported:
             log.info("%s is up.", self.name)
         self.reconnects += self._has_given_frames
-        self.problem, self._has_given_frames = None, True
-
-    def _connected_frames(self, footage: Footage) -> Generator[Frame, None, None]:
-        receiver = self._receiver = Receiver(self._address)
-        try:
-            if self._interrupted.is_set() or not (connection := receiver.connection()):
-                return
-            hls, video = connection.hls, connection.video()
-            if hls and hls.has_ended and self._has_given_frames:
-                return  # it would be read again from its first segment
-            self._note_format(video)
-            with outages():
-                yield from footage.frames(video, receiver.packets(connection))
-            if not (self._interrupted.is_set() or footage.is_over or (hls and hls.has_ended)):
-                raise (hls and hls.failure) or Outage("the stream ended")
-        finally:
-            receiver.close()
-            self._receiver = None
+        self.problem, self._reported, self._has_given_frames = None, None, True
 
     def _error(self, outage: Outage) -> SourceError:
         return SourceError(f"Cannot read {self.name}: {outage}. {outage.fix}")

@@ -140,7 +140,7 @@ class Recording(Reader):
     def _hardware_decoder(self, video: Any, stream: CudaStream) -> Decoder:
         if self._lacks_start:
             raise NvdecError("its first frames are missing")
-        return NvdecDecoder(video, self._look, stream)
+        return NvdecDecoder(video.codec_context, self._look.within(video), stream)
 
     def _timeline(self, video: Any, decoder: Decoder) -> tuple[Packets, Timeline]:
         self.check_size(video.codec_context.width, video.codec_context.height)

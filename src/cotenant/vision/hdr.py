@@ -1,13 +1,7 @@
-"""Maps high dynamic range to the ordinary colours that models are trained on.
+"""What a video's tags say of its dynamic range and its colours."""
 
-The transfer functions are those of ITU-R BT.2100. `tone_map` in warp.cu is the twin of ours.
-"""
-
-import math
 from enum import IntEnum
-from typing import Any, NamedTuple
-
-import numba
+from typing import NamedTuple
 
 Matrix = tuple[float, ...]  # 3 by 3, row after row
 
@@ -15,9 +9,6 @@ Matrix = tuple[float, ...]  # 3 by 3, row after row
 FROM_BT709: Matrix = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 FROM_BT2020: Matrix = (1.6605, -0.5876, -0.0728, -0.1246, 1.1329, -0.0083, -0.0182, -0.1006, 1.1187)
 FROM_P3: Matrix = (1.2249, -0.2249, 0, -0.0421, 1.0421, 0, -0.0196, -0.0786, 1.0983)
-
-_WHITE_NITS = 203  # where BT.2408 puts a white sheet of paper
-_KNEE = 0.6  # light up to this share of white is kept as it is, and the rest is compressed
 
 
 class Transfer(IntEnum):
@@ -30,39 +21,3 @@ class Transfer(IntEnum):
 class Hdr(NamedTuple):
     transfer: Transfer
     gamut: Matrix = FROM_BT2020
-
-
-@numba.njit(fastmath=True)
-def _light(code: float, transfer: int) -> float:
-    """From 0 to 1: of 10,000 nits for PQ, and of the scene's brightest for HLG."""
-    signal = min(max(code / 255, 0.0), 1.0)
-    if transfer == Transfer.PQ:
-        root = signal ** (1 / 78.84375)
-        return (max(root - 0.8359375, 0.0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578)
-    if signal <= 0.5:
-        return signal * signal / 3
-    return (math.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
-
-
-@numba.njit(fastmath=True)
-def tone_map(
-    red: float, green: float, blue: float, transfer: int, gamut: Any
-) -> tuple[float, float, float]:
-    """Both the signal that is given and the colour that is returned run from 0 to 255."""
-    r, g, b = _light(red, transfer), _light(green, transfer), _light(blue, transfer)
-    nits = 10_000.0
-    if transfer == Transfer.HLG:  # as the reference display of 1,000 nits shows it
-        nits = 1000 * (0.2627 * r + 0.678 * g + 0.0593 * b) ** 0.2
-    gain = nits / _WHITE_NITS
-    red = max(gamut[0] * r + gamut[1] * g + gamut[2] * b, 0.0) * gain
-    green = max(gamut[3] * r + gamut[4] * g + gamut[5] * b, 0.0) * gain
-    blue = max(gamut[6] * r + gamut[7] * g + gamut[8] * b, 0.0) * gain
-    # All three are dimmed alike, which keeps the hue.
-    peak, dimming = max(red, green, blue), 1.0
-    if peak > _KNEE:
-        dimming = (1 - (1 - _KNEE) ** 2 / (peak + 1 - 2 * _KNEE)) / peak
-    return (
-        255 * (red * dimming) ** (1 / 2.4),
-        255 * (green * dimming) ** (1 / 2.4),
-        255 * (blue * dimming) ** (1 / 2.4),
-    )

@@ -12,9 +12,9 @@ from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.kernels import kernel
 from cotenant.device.stream import Array, Stream
 from cotenant.jit import compiled
-from cotenant.vision.hdr import tone_map
 from cotenant.vision.picture import Picture
 from cotenant.vision.preprocessing import GREY_WEIGHTS, PICTURE, Preprocessing, Regions, box_regions
+from cotenant.vision.tone_map import tone_map
 
 CUDA_TYPES = {"float32": "float", "float16": "Half", "uint8": "unsigned char"}
 

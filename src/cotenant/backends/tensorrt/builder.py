@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _PROGRESS_EVERY_SECONDS = 10
 _LONG_BUILD_SECONDS = 60
+_MOST_THREADS = 16
 _COMPUTING_LAYERS = ("CONVOLUTION", "ACTIVATION", "ELEMENTWISE", "POOLING", "SCALE")
 
 
@@ -78,6 +80,8 @@ class EngineRecipe:
         library.load_plugins(self.plugins)
         library.take_errors()
         builder = library.checked(library.api.Builder(library.logger), "cannot make a builder")
+        if not library.is_rtx:  # most of a build goes on compiling kernels, by default one by one
+            builder.max_threads = min(os.cpu_count() or 1, _MOST_THREADS)
         network, _parser = parse(library, builder, self.model)  # the parser owns the weights
         network.name = self.network_name or network.name
         config = self._configure(library, builder, network)

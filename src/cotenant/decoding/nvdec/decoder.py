@@ -4,10 +4,9 @@ import array
 import collections
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import av
 import numpy as np
 
 from cotenant.decoding.appearance import Appearance, yuv_layout
@@ -34,20 +33,23 @@ class NvdecDecoder(Decoder):
     name = "NVDEC"
 
     def __init__(
-        self, video: av.VideoStream, look: Appearance, stream: CudaStream, *, is_live: bool = False
+        self, codec_context: Any, look: Appearance, stream: CudaStream, *, is_live: bool = False
     ) -> None:
-        codec = video.codec_context.codec.canonical_name
+        codec = codec_context.codec.canonical_name
         if codec not in library.CODECS or look.pixel_format not in _SAMPLE_BYTES:
             raise NvdecError(f"NVDEC is not used for {codec} in {look.pixel_format}")
         self._library = library.nvcuvid()
-        self._look, self._stream, self._is_live = look.within(video), stream, is_live
+        self._look, self._stream, self._is_live = look, stream, is_live
         self._sample_bytes = _SAMPLE_BYTES[look.pixel_format]
-        self._headers, has_lengths = stream_headers(codec, video.codec_context.extradata)
+        self._headers, has_lengths = stream_headers(codec, codec_context.extradata)
         self._delay = 0 if is_live else _DISPLAY_DELAY
-        self._packets: list[Any] = []
+        # Without being told that a picture has ended, the parser waits for the next to begin.
+        self._flags = library.HAS_TIMESTAMP | library.END_OF_PICTURE * is_live
+        self._rows: list[int] = []  # of the packets that wait, as `loop.parse` takes them
+        self._contents: list[Any] = []
         self._hidden: set[int] = set()
         self._held_count = 0  # pictures that have gone in and not come out
-        self._picture_count = 0  # that have come out
+        self._picture_count = self._copy_count = 0  # that have come out
         self._buffers: collections.deque[Array] = collections.deque()  # for the next pictures
         self._unclaimed: dict[int, Array] = {}  # by number: filled by the last call, and not taken
         self._hardware: HardwareDecoder | None = None
@@ -57,29 +59,67 @@ class NvdecDecoder(Decoder):
         self._refusal: Exception | None = None
 
         self._shared = np.zeros(loop.SESSION.itemsize, np.uint8)
+        self._address = self._shared.ctypes.data
         self._session = self._shared.view(loop.SESSION)[0]
         self._addresses = self._session["buffers"].data
         self._timestamps = self._session["timestamps"].data
         self._is_damaged = self._session["is_damaged"].data
+        self._error, self._count = self._session["error"].data, self._session["picture_count"].data
+        self._session["is_live"], self._session["surface_to_copy"] = is_live, -1
         self._session["is_hevc"] = codec == "hevc"
         self._session["has_length_prefixes"] = has_lengths
         self._session["stream"], self._session["marker"] = stream.handle, stream.sleeping_marker
         self._sequence_callback: Any = _SequenceCallback(self._on_sequence)
         self._session["parser"] = self._parser = self._create_parser(library.CODECS[codec])
 
+    @property
+    def has_started(self) -> bool:
+        return self._hardware is not None
+
     def decode(self, packet: Any) -> Sequence[Any]:
-        """A frame is a time stamp and a number, since the caller's list would keep arrays alive."""
-        if packet.size:
-            if packet.is_discard:  # cut by an edit list: needed to decode others, but not shown
-                self._hidden.add(packet.pts)
-            self._packets.append(packet)
-            if len(self._packets) < _PACKETS_PER_CALL and not self._is_live:
-                return ()
+        if packet.is_discard:  # cut by an edit list: needed to decode others, but not shown
+            self._hidden.add(packet.pts)
+        self.add(packet if packet.size else b"", packet.pts or 0)
+        if packet.size and len(self._rows) < 4 * _PACKETS_PER_CALL:
+            return ()
+        parse_together([self])
+        return self.collect()
+
+    def add(self, content: Any, timestamp: int) -> None:
+        """Hold a packet for `parse_together`. An empty one ends the stream.
+
+        A camera comes here for every packet, with cold caches, so NumPy is kept out.
+        """
+        size = memoryview(content).nbytes
+        flags = self._flags if size else library.END_OF_STREAM
+        self._rows += self._address, flags, len(self._headers) + size, timestamp
+        self._contents += self._headers, content
+        self._headers = b""
+        self._held_count += bool(size)
+
+    def collect(self) -> list[tuple[int, int]]:
+        """The frames that `parse_together` has completed.
+
+        Each is a time stamp and a number, since the caller's list would keep arrays alive.
+        """
+        if self._refusal:
+            raise self._refusal
+        if self._is_damaged[0] and not self._is_live:
+            raise NvdecError("it is damaged, and NVDEC would hide where")
+        if self._error[0]:
+            raise NvdecError(f"NVDEC failed with the error {self._error[0]}")
+        numbers, self._picture_count = range(self._picture_count, self._count[0]), self._count[0]
+        # Damaged packets give no picture, but no more than this many can still be inside.
+        most_held = self._surface_count or _PACKETS_PER_CALL
+        self._held_count = min(self._held_count - len(numbers), most_held)
         self._unclaimed.clear()
         frames = []
-        for number in self._parse(is_last=not packet.size):
-            self._unclaimed[number] = self._buffers.popleft()
-            if (timestamp := self._timestamps[number % loop.SLOTS]) not in self._hidden:
+        for number in numbers:
+            timestamp = self._timestamps[number % loop.SLOTS]
+            if not (self._is_live and timestamp & loop.NOT_COPIED):
+                self._unclaimed[number] = self._buffers.popleft()
+                self._copy_count += 1
+            if timestamp not in self._hidden:
                 frames.append((timestamp, number))
         return frames
 
@@ -105,44 +145,18 @@ class NvdecDecoder(Decoder):
             surface_count=1,  # until `_on_sequence` says
             tolerated_damage_percent=100,
             display_delay=self._delay,
-            user_data=self._shared.ctypes.data,
+            user_data=self._address,
             on_sequence=ctypes.cast(self._sequence_callback, ctypes.c_void_p).value,
             on_decode=on_decode.address,
             on_display=on_display.address,
         )
         return library.create(self._library.cuvidCreateVideoParser, settings)
 
-    def _parse(self, *, is_last: bool) -> range:
-        """The numbers of the pictures that the waiting packets complete.
-
-        A camera comes here for every packet, with cold caches, so NumPy and CuPy are kept out.
-        """
-        # Without being told that a picture has ended, the parser waits for the next to begin.
-        flags = library.HAS_TIMESTAMP | library.END_OF_PICTURE * self._is_live
-        packets = array.array("q")
-        for each in self._packets:
-            packets.fromlist([flags, each.size, each.pts or 0])
-        if is_last:
-            packets.fromlist([library.END_OF_STREAM, 0, 0])
-        packets[1] += len(self._headers)
-        contents = bytearray().join([self._headers, *self._packets])
-        self._held_count += len(self._packets)
-        self._headers, self._packets = b"", []
+    def _release_packets(self) -> tuple[list[int], list[Any]]:
         if self._sequence is not None and len(self._buffers) < max(self._held_count, 1):
             self._add_buffers()
-        error, count = loop.parse(self._shared, packets, contents)
-        if self._refusal:
-            raise self._refusal
-        if self._is_damaged[0] and not self._is_live:
-            raise NvdecError("it is damaged, and NVDEC would hide where")
-        if error:
-            raise NvdecError(f"NVDEC failed with the error {error}")
-
-        numbers, self._picture_count = range(self._picture_count, count), count
-        # Damaged packets give no picture, but no more than this many can still be inside.
-        most_held = self._surface_count or _PACKETS_PER_CALL
-        self._held_count = min(self._held_count - len(numbers), most_held)
-        return numbers
+        waiting, self._rows, self._contents = (self._rows, self._contents), [], []
+        return waiting
 
     def _add_buffers(self) -> None:
         """Room for every picture that could come out, since the callbacks cannot allocate."""
@@ -150,7 +164,7 @@ class NvdecDecoder(Decoder):
         # From one pool for all sources, which then grows with the frames in flight alone.
         device, missing = self._stream.device, wanted - len(self._buffers)
         for buffer in device.unordered_buffers(missing, self._buffer_bytes):
-            slot = (self._picture_count + len(self._buffers)) % loop.SLOTS
+            slot = (self._copy_count + len(self._buffers)) % loop.SLOTS
             self._addresses[slot] = buffer.data.ptr
             self._buffers.append(buffer)
 
@@ -211,6 +225,7 @@ class NvdecDecoder(Decoder):
     def _give_back_hardware(self) -> None:
         if hardware := self._hardware:
             self._hardware = None
+            loop.finish(self._address)
             self._stream.synchronize()
             hardware.give_back()
 
@@ -226,3 +241,13 @@ class NvdecDecoder(Decoder):
             Plane(chroma + size, row, 2 * size),
         )
         return yuv_layout(self._look, planes, (1, 1), has_low_bytes=size == 2)
+
+
+def parse_together(decoders: Iterable[NvdecDecoder]) -> None:
+    """Decode the packets that these hold, in one call. Each one's `collect` raises its errors."""
+    packets, contents = array.array("q"), []
+    for decoder in decoders:
+        rows, parts = decoder._release_packets()
+        packets.fromlist(rows)
+        contents += parts
+    loop.parse(packets, bytearray().join(contents))

@@ -9,6 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import int32, types, uint64
+from numba.extending import intrinsic
 
 from cotenant.decoding.nvdec.library import (
     MAP_SETTINGS,
@@ -20,7 +21,8 @@ from cotenant.decoding.nvdec.library import (
 from cotenant.decoding.zeros import has_zeroed_slice
 from cotenant.jit import compiled, compiled_callback
 
-SLOTS = 64  # picture n, counted from the start, has the buffer and time stamp at n % SLOTS
+SLOTS = 64  # of the rings of time stamps and of buffers
+NOT_COPIED = 1  # in a live packet's time stamp: its picture is needed only to decode others
 NO_BUFFER = -1  # beside CUDA's error codes
 ROW_ALIGNMENT = 512  # the most that the driver pads a row to, in bytes
 _DAMAGED, _CONCEALED = 8, 9  # of cuvidDecodeStatus
@@ -31,7 +33,9 @@ SESSION = struct(
     decoder=np.uint64,
     stream=np.uint64,
     marker=np.uint64,  # an event to wait on
-    error=np.int64,
+    error=(np.int64, 1),
+    is_live=np.int64,
+    surface_to_copy=np.int64,  # of a picture that is waiting for its copy, or -1
     surfaces_being_read=np.int64,  # a bit for each
     has_length_prefixes=np.int64,
     is_hevc=np.int64,
@@ -43,7 +47,8 @@ SESSION = struct(
     row_bytes=(np.uint32, 1),
     rows=np.uint32,
     buffer_bytes=np.uint64,
-    picture_count=np.int64,
+    picture_count=(np.int64, 1),
+    copy_count=np.int64,
     buffers=(np.uint64, SLOTS),  # zero once filled
     timestamps=(np.int64, SLOTS),
 )
@@ -59,35 +64,93 @@ _record_event = _external("cuEventRecord", int32(uint64, uint64))
 _wait_for_event = _external("cuEventSynchronize", int32(uint64))
 
 
-@compiled(nogil=True)
-def parse(session_bytes: Any, packets: Any, contents: bytearray) -> tuple[int, int]:
-    """Feed packets, wait for the copies, and return the first error and the pictures so far.
+@intrinsic
+def _as_pointer(_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
 
-    A packet is three int64: flags, size and time stamp. Their contents lie end to end.
-    The arguments are plain buffers, which are the quickest to make and for Numba to take in.
+    return types.voidptr(address), generate
+
+
+@compiled(nogil=True)
+def parse(packets: Any, contents: bytearray) -> None:
+    """Feed packets to their sessions, and wait until the pictures that come out are copied.
+
+    A packet is four int64: its session's address, flags, size and time stamp. Their contents lie
+    end to end. The arguments are plain buffers, which are the quickest for Numba to take in.
     """
-    session, data = session_bytes.view(SESSION)[0], np.frombuffer(contents, np.uint8)
-    packet, error = session.packet.view(PACKET), 0
-    for flags, size, timestamp in np.frombuffer(packets, np.int64).reshape(-1, 3):
-        content, data = data[:size], data[size:]
-        if session.has_length_prefixes:
-            has_zeros = has_zeroed_slice(content, session.is_hevc != 0)
-            if not to_start_codes(content) or has_zeros:
-                session.is_damaged[0] = 1
-        packet[0].flags, packet[0].byte_count, packet[0].timestamp = flags, size, timestamp
-        packet[0].address = content.ctypes.data if size else np.uint64(0)
-        error = _parse_packet(session.parser, packet.ctypes.data)
-        if error:
-            break
-    _finish_copies(session)
-    return session.error or error, session.picture_count
+    rows, data = np.frombuffer(packets, np.int64).reshape(-1, 4), np.frombuffer(contents, np.uint8)
+    for address, flags, size, timestamp in rows:
+        session, content, data = _session_at(address), data[:size], data[size:]
+        if not session.error[0]:
+            _feed(session, content, flags, timestamp)
+    # A copy waits for its picture, so all are started first, for the card to decode side by side.
+    for address in rows[:, 0]:
+        _copy_picture(_session_at(address))
+    for address in rows[:, 0]:
+        _finish_copies(_session_at(address))
+
+
+@compiled(nogil=True)
+def finish(address: int) -> None:
+    """Copy out the last picture of a session whose decoder is about to go."""
+    _copy_picture(_session_at(address))
+    _finish_copies(_session_at(address))
+
+
+@compiled()
+def _session_at(address: int) -> Any:
+    return numba.carray(_as_pointer(address), 1, SESSION)[0]
+
+
+@compiled()
+def _feed(session: Any, content: Any, flags: int, timestamp: int) -> None:
+    if session.has_length_prefixes:
+        has_zeros = not session.is_live and has_zeroed_slice(content, session.is_hevc != 0)
+        if not to_start_codes(content) or has_zeros:
+            session.is_damaged[0] = 1
+    packet = session.packet.view(PACKET)
+    packet[0].flags, packet[0].byte_count, packet[0].timestamp = flags, len(content), timestamp
+    packet[0].address = content.ctypes.data if len(content) else np.uint64(0)
+    error = _parse_packet(session.parser, packet.ctypes.data)
+    session.error[0] = session.error[0] or error
+
+
+@compiled()
+def _copy_picture(session: Any) -> None:
+    """Queue the copy of the picture that is waiting for one, if there is any."""
+    surface, session.surface_to_copy = session.surface_to_copy, -1
+    if surface < 0 or session.error[0]:
+        return
+    mapped, row_bytes, settings = session.mapped, session.row_bytes, session.map_settings
+    session.error[0] = _map(
+        session.decoder, surface, mapped.ctypes.data, row_bytes.ctypes.data, settings.ctypes.data
+    )
+    if session.error[0]:
+        return
+    status = session.status  # which not every card can give for every codec
+    has_status = not session.is_live and not _get_status(
+        session.decoder, surface, status.ctypes.data
+    )
+    if has_status and _DAMAGED <= status[0] <= _CONCEALED:
+        session.is_damaged[0] = 1
+    slot, size = session.copy_count % SLOTS, np.uint64(row_bytes[0] * session.rows)
+    if session.buffers[slot] and size <= session.buffer_bytes:
+        session.error[0] = _copy(session.buffers[slot], mapped[0], size, session.stream)
+        session.error[0] = session.error[0] or _record_event(session.marker, session.stream)
+        session.buffers[slot] = 0
+        session.copy_count += 1
+        session.surfaces_being_read |= 1 << surface
+    else:
+        session.error[0] = NO_BUFFER
+    _unmap(session.decoder, mapped[0])
 
 
 @compiled()
 def _finish_copies(session: Any) -> None:
     if session.surfaces_being_read:
-        error = _record_event(session.marker, session.stream) or _wait_for_event(session.marker)
-        session.error = session.error or error
+        error = _wait_for_event(session.marker)
+        session.error[0] = session.error[0] or error
         session.surfaces_being_read = 0
 
 
@@ -110,44 +173,31 @@ def to_start_codes(packet: Any) -> bool:
 
 def _on_decode(session_pointer: Any, picture_pointer: Any) -> int:
     session, pictures = numba.carray(session_pointer, 1)[0], numba.carray(picture_pointer, 1)
+    if session.surface_to_copy == pictures[0].surface:
+        _copy_picture(session)
     # The decoder is not ordered by our stream, and could overwrite what is yet to be copied.
     if session.surfaces_being_read >> pictures[0].surface & 1:
         _finish_copies(session)
-    session.error = session.error or _decode(session.decoder, pictures.ctypes.data)
-    return int(not session.error)
+    session.error[0] = session.error[0] or _decode(session.decoder, pictures.ctypes.data)
+    return int(not session.error[0])
 
 
 def _on_display(session_pointer: Any, picture_pointer: Any) -> int:
     session, picture = numba.carray(session_pointer, 1)[0], numba.carray(picture_pointer, 1)[0]
+    session.timestamps[session.picture_count[0] % SLOTS] = picture.timestamp
+    session.picture_count[0] += 1
+    if session.is_live and picture.timestamp & NOT_COPIED:
+        return 1
+    _copy_picture(session)
     settings = session.map_settings.view(MAP_SETTINGS)
     settings[0].is_progressive = picture.is_progressive
     settings[0].is_top_field_first = picture.is_top_field_first
     settings[0].is_unpaired_field = picture.repeated_fields < 0
     settings[0].stream = session.stream
-    mapped, row_bytes = session.mapped, session.row_bytes
-    session.error = session.error or _map(
-        session.decoder,
-        picture.surface,
-        mapped.ctypes.data,
-        row_bytes.ctypes.data,
-        settings.ctypes.data,
-    )
-    if session.error:
-        return 0
-    status = session.status  # which not every card can give for every codec
-    has_status = _get_status(session.decoder, picture.surface, status.ctypes.data) == 0
-    if has_status and _DAMAGED <= status[0] <= _CONCEALED:
-        session.is_damaged[0] = 1
-    slot, size = session.picture_count % SLOTS, np.uint64(row_bytes[0] * session.rows)
-    if session.buffers[slot] and size <= session.buffer_bytes:
-        session.error = _copy(session.buffers[slot], mapped[0], size, session.stream)
-        session.buffers[slot], session.timestamps[slot] = 0, picture.timestamp
-        session.picture_count += 1
-        session.surfaces_being_read |= 1 << picture.surface
-    else:
-        session.error = NO_BUFFER
-    _unmap(session.decoder, mapped[0])
-    return int(not session.error)
+    session.surface_to_copy = picture.surface
+    if not session.is_live:  # a file's pictures are decoded ahead, so this one is ready
+        _copy_picture(session)
+    return int(not session.error[0])
 
 
 @functools.cache

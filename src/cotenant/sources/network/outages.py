@@ -18,6 +18,10 @@ class Refusal(Outage):
     """What only the user can mend."""
 
 
+class Oversized(Refusal):
+    fix = "Scale it down."
+
+
 class Busy(Outage):
     """The server answered that it cannot serve the request at present."""
 

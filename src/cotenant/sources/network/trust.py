@@ -26,8 +26,9 @@ class Untrusted(Refusal):
         "with `certificate` in its Source or its [[sources]] table."
     )
 
-    def __init__(self, error: ssl.SSLCertVerificationError) -> None:
-        super().__init__(f"its certificate is not trusted ({error.verify_message.rstrip('.')})")
+    @classmethod
+    def of(cls, error: ssl.SSLCertVerificationError) -> Untrusted:
+        return cls(f"its certificate is not trusted ({error.verify_message.rstrip('.')})")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Trust:
             if url.scheme in _PORTS:
                 self._handshake(url)
         except ssl.SSLCertVerificationError as error:
-            raise Untrusted(error) from None
+            raise Untrusted.of(error) from None
         except OSError:
             pass
 

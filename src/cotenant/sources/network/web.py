@@ -95,6 +95,6 @@ def web_outages() -> Iterator[None]:
     except (OSError, http.client.HTTPException, ValueError) as error:
         cause = error.reason if isinstance(error, URLError) else error
         if isinstance(cause, ssl.SSLCertVerificationError):
-            raise Untrusted(cause) from None
+            raise Untrusted.of(cause) from None
         usual = "Connection timed out" if isinstance(cause, TimeoutError) else _BROKEN
         raise Outage(getattr(cause, "strerror", None) or usual) from None

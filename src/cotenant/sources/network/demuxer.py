@@ -1,0 +1,190 @@
+"""The program of a helper process: it connects to cameras, and passes on their packets.
+
+FFmpeg needs a thread for each camera, which takes the GIL for each packet. Here that starves no
+model, and a stream that crashes FFmpeg ends no run.
+"""
+
+import contextlib
+import io
+import pickle
+import queue
+import sys
+import threading
+import time
+from typing import Any
+
+import av
+
+from cotenant.decoding.appearance import Appearance
+from cotenant.sources.network.address import Connection, frame_rate_of, outages
+from cotenant.sources.network.disposable import disposal_test
+from cotenant.sources.network.messages import (
+    MOST_HELD_BYTES,
+    Connect,
+    End,
+    Packet,
+    Taken,
+    VideoFormat,
+)
+from cotenant.sources.network.outages import SILENCE_SECONDS, Outage, Oversized
+from cotenant.vision.picture import MAX_FRAME_PIXELS
+
+_GATHER_SECONDS = 0.004  # between writes, each of which wakes the pipeline's process
+_WATCH_SECONDS = 0.1
+_CLOSING_SECONDS = 0.5
+_FORMATS_WITHOUT_STAMPS = frozenset({"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"})
+
+_outbox: queue.SimpleQueue[tuple[int, object]] = queue.SimpleQueue()
+
+
+def serve() -> None:
+    """Until the standard input is closed. Every message comes with its connection's number."""
+    receivers: dict[int, _Receiver] = {}
+    hung_up: list[_Receiver] = []
+    threading.Thread(target=_send_forever, daemon=True).start()
+    threading.Thread(target=_watch_for_silence, args=[receivers], daemon=True).start()
+    with contextlib.suppress(EOFError):
+        while True:
+            number, request = pickle.load(sys.stdin.buffer)
+            if isinstance(request, Connect):
+                receivers[number] = _Receiver(number, request)
+            elif isinstance(request, Taken):
+                receivers[number].taken_bytes = request.byte_count
+            else:
+                receivers[number].closed.set()
+                hung_up = [each for each in (*hung_up, receivers.pop(number)) if each.is_alive()]
+    deadline = time.monotonic() + _CLOSING_SECONDS
+    for receiver in hung_up:  # a camera allows few clients, so it should hear that we have gone
+        receiver.join(deadline - time.monotonic())
+
+
+def _send_forever() -> None:
+    with contextlib.suppress(BrokenPipeError):
+        while True:
+            messages = [_outbox.get()]
+            messages += [_outbox.get() for _ in range(_outbox.qsize())]
+            sys.stdout.buffer.write(pickle.dumps(messages))
+            sys.stdout.buffer.flush()
+            time.sleep(_GATHER_SECONDS)
+
+
+def _watch_for_silence(receivers: dict[int, "_Receiver"]) -> None:
+    """FFmpeg's own timeout is held off by anything that a server sends, with pictures or not."""
+    while True:
+        time.sleep(_WATCH_SECONDS)
+        for receiver in list(receivers.values()):
+            if receiver.silent_at and time.monotonic() > receiver.silent_at:
+                receiver.end(Outage("the stream fell silent"))
+
+
+class _Receiver(threading.Thread):
+    def __init__(self, number: int, request: Connect) -> None:
+        super().__init__(daemon=True)
+        self._number, self._request = number, request
+        self.closed = threading.Event()
+        self.silent_at: float | None = None  # when, if no packet has come by then
+        self.taken_bytes = self._sent_bytes = 0
+        self.start()
+
+    def run(self) -> None:
+        try:
+            connection = self._request.address.connect(self.closed)
+            with connection.container, outages():
+                self._pass_on_packets(connection)
+        except Exception as error:
+            self.end(error if isinstance(error, Outage) else RuntimeError(type(error).__name__))
+            return
+        hls = connection.hls
+        is_finished = hls and hls.has_ended
+        self.end(None if is_finished else (hls and hls.failure) or Outage("the stream ended"))
+
+    def end(self, error: Exception | None) -> None:
+        self._send(End(error))
+        self.closed.set()
+
+    def _send(self, message: object) -> None:
+        if not self.closed.is_set():
+            _outbox.put((self._number, message))
+
+    def _pass_on_packets(self, connection: Connection) -> None:
+        video, hls = connection.video(), connection.hls
+        codec, tick_seconds = video.codec_context, float(video.time_base)
+        if codec.width * codec.height > MAX_FRAME_PIXELS:
+            raise Oversized(f"its frames of {codec.width} by {codec.height} are past the limit")
+        codec.options = {**codec.options, "max_pixels": str(MAX_FRAME_PIXELS)}
+        has_stamps = connection.container.format.name not in _FORMATS_WITHOUT_STAMPS
+        is_disposable, stamp, last_dts = disposal_test(codec), 0, None
+        has_had_key = is_described = False
+        self.silent_at = time.monotonic() + (hls.silence_seconds if hls else SILENCE_SECONDS)
+        for packet in connection.container.demux(video):
+            arrived_at = time.monotonic()
+            if is_described and _changes_format(packet, codec):
+                raise Outage("its format has changed")
+            dts = packet.dts if has_stamps else None
+            step = 0.0 if dts is None or last_dts is None else max(dts - last_dts, 0) * tick_seconds
+            stamp = stamp + 1 if not has_stamps else stamp if packet.pts is None else packet.pts
+            last_dts, content = dts, bytes(packet) if packet.size else b""
+            kind = packet.is_keyframe, is_disposable(content)
+            self._send(Packet(content, stamp, step, arrived_at, *kind))
+            has_had_key = has_had_key or packet.is_keyframe
+            if has_had_key and not is_described:
+                is_described = self._describe(connection, packet, has_stamps)
+            self._wait_for_room(packet.size)
+            if self.closed.is_set():
+                return
+            self.silent_at = time.monotonic() + (hls.silence_seconds if hls else SILENCE_SECONDS)
+
+    def _wait_for_room(self, sent_bytes: int) -> None:
+        self._sent_bytes += sent_bytes
+        self.silent_at = None
+        while self._sent_bytes - self.taken_bytes > MOST_HELD_BYTES and not self.closed.wait(0.01):
+            pass
+
+    def _describe(self, connection: Connection, packet: Any, has_stamps: bool) -> bool:
+        """Send the format, if this packet completes a frame."""
+        video, hls = connection.video(), connection.hls
+        codec = video.codec_context
+        try:
+            frames = codec.decode(packet)
+        except av.InvalidDataError:  # damaged on its way; a later key frame will do
+            return False
+        if frames:
+            look = Appearance.of(frames[0]).within(video)
+            # A header cannot tell of a turn, and without stamps, packets do not tell their frames.
+            is_upright = not (look.quarter_turns or look.is_mirrored)
+            can_be_cut = is_upright and (has_stamps or not codec.has_b_frames)
+            self._send(
+                VideoFormat(
+                    codec.name,
+                    codec.extradata,
+                    look,
+                    frame_rate_of(video),
+                    float(video.time_base) if has_stamps else None,
+                    is_playlist=hls is not None,
+                    is_finished_playlist=bool(hls and hls.has_ended),
+                    header=_header(video) if self._request.wants_header and can_be_cut else None,
+                )
+            )
+        return bool(frames)
+
+
+def _changes_format(packet: Any, codec: Any) -> bool:
+    """FLV and MP4 announce a new format beside the packets, where the decoder would not see it."""
+    return (
+        packet.has_sidedata("new_extradata")
+        and bytes(packet.get_sidedata("new_extradata")) != codec.extradata
+    )
+
+
+def _header(video: Any) -> bytes | None:
+    """NUT is the container that keeps a stream's parameters exactly as they are."""
+    file = io.BytesIO()
+    try:
+        with av.open(file, "w", "nut") as container:
+            filler = av.Packet(1)  # FFmpeg opens no file without a packet
+            filler.stream = container.add_stream_from_template(video, opaque=True)
+            filler.pts = filler.dts = 0
+            container.mux(filler)
+    except (ValueError, av.FFmpegError):
+        return None
+    return file.getvalue()

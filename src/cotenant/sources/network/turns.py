@@ -1,0 +1,100 @@
+"""Lets cameras take turns at decoding, a packet each, so that all are served alike.
+
+Those that the GPU decodes share a thread, and one compiled call for each round.
+"""
+
+import concurrent.futures
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cotenant.decoding.nvdec import parse_together
+from cotenant.device.stream import Device
+from cotenant.sources.network.playback import Playback
+
+_GROUP_SIZE = 32  # one thread could not keep all of a large card's decoders busy
+_RETRY_SECONDS = 0.004  # for a packet that waits for room
+
+_groups: list["_Group"] = []
+_lock = threading.Lock()
+
+
+def play(playback: Playback, device: Device) -> None:
+    """Return when the connection is over, or raise what went wrong with it."""
+    own = _Group(device)
+    outcome = own.add(playback)
+    # The first frame starts the hardware, which is slow, and must not hold up other cameras.
+    while not outcome.done() and not (playback.hardware and playback.hardware.has_started):
+        own.play_round()
+    if not outcome.done():
+        outcome = _join_group(playback, device)
+    outcome.result()
+
+
+def _join_group(playback: Playback, device: Device) -> concurrent.futures.Future[None]:
+    with _lock:
+        with_room = (each for each in _groups if each.device is device and len(each) < _GROUP_SIZE)
+        if (group := next(with_room, None)) is None:
+            _groups.append(group := _Group(device))
+            threading.Thread(target=_serve, args=[group], name="cotenant-live", daemon=True).start()
+        return group.add(playback)
+
+
+def _serve(group: "_Group") -> None:
+    while True:
+        with _lock:
+            if not len(group):
+                _groups.remove(group)
+                return
+        try:
+            with group.device:
+                group.play_round()
+        except Exception as error:  # of the GPU, and so of them all
+            group.end_all(error)
+
+
+class _Group:
+    def __init__(self, device: Device) -> None:
+        self.device, self._news = device, threading.Event()
+        self._outcomes: dict[Playback, concurrent.futures.Future[None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._outcomes)
+
+    def add(self, playback: Playback) -> concurrent.futures.Future[None]:
+        outcome = self._outcomes[playback] = concurrent.futures.Future()
+        playback.line.news = self._news
+        self._news.set()
+        return outcome
+
+    def play_round(self) -> None:
+        is_waiting = any(each.is_waiting for each in list(self._outcomes))
+        self._news.wait(_RETRY_SECONDS if is_waiting else None)
+        self._news.clear()
+        now = time.monotonic()
+        fed = self._those_that(lambda each: each.feed(now), list(self._outcomes))
+        if hardware := [each.hardware for each in fed if each.hardware]:
+            parse_together(hardware)
+        self._those_that(Playback.hand_on, fed)
+        if any(each.line.packets for each in fed):
+            self._news.set()
+        for playback in [each for each in list(self._outcomes) if each.is_over]:
+            self._outcomes.pop(playback).set_result(None)
+
+    def end_all(self, error: Exception) -> None:
+        for playback in list(self._outcomes):
+            self._outcomes.pop(playback).set_exception(error)
+
+    def _those_that(
+        self, step: Callable[[Playback], Any], playbacks: Iterable[Playback]
+    ) -> list[Playback]:
+        """Take the step for each. An error ends that camera's connection alone."""
+        chosen = []
+        for playback in playbacks:
+            try:
+                if step(playback):
+                    chosen.append(playback)
+            except Exception as error:
+                self._outcomes.pop(playback).set_exception(error)
+        return chosen
