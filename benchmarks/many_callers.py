@@ -31,10 +31,9 @@ async def by_tasks(model: cotenant.Model, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100, help="the calls of each caller")
-    parser.add_argument("--cuda-graph", action="store_true")
     arguments = parser.parse_args()
-    options = {"precision": "auto", "cuda_graph": arguments.cuda_graph}
-    shared = cotenant.load(OSNET, max_batch=CALLERS, **options)
+    shared = cotenant.load(OSNET, max_batch=CALLERS, precision="auto")
+    options = {"precision": "auto", "cuda_graph": True}
     whole = cotenant.load(OSNET, shapes={shared.inputs[0].name: CROPS.shape}, **options)
     single = cotenant.load(OSNET, shapes={shared.inputs[0].name: CROPS[:1].shape}, **options)
     ways: dict[str, Callable[[int], object]] = {

@@ -126,6 +126,18 @@ def test_a_decoder_that_cannot_keep_up_skips_frames(cpu_squares, monkeypatch):
     assert nearest_scene(seen.results[-1].image) < 3
 
 
+@pytest.mark.parametrize("encoding", [{}, {"tune": "film", "bf": "2"}], ids=["plain", "B-frames"])
+def test_max_fps_is_counted_apart_from_losses(squares, encoding):
+    with HttpCamera(rate=40, **encoding) as camera:
+        run = squares.run(cotenant.Source(f"{camera.url}/live.ts", max_fps=10), frames=range(60))
+        results = list(run)
+    assert 14 <= len(results) <= 16
+    assert all(nearest_scene(each.image) < 3 for each in results)
+    summary = run.summary()
+    assert sum(summary.shed_frames["max_fps"].values()) == 60 - len(results)
+    assert not summary.dropped_frames
+
+
 def test_a_camera_has_the_size_at_which_it_is_shown():
     with HttpCamera(**{"x264-params": "sar=3/2"}) as server:
         camera = reader_for(f"{server.url}/live.ts")

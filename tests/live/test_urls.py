@@ -1,10 +1,10 @@
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from cotenant.decoding.live import Clock
 from hypothesis import given, strategies as st
 
 import cotenant
+from cotenant.sources.network.clock import Clock
 from cotenant.sources.opening import reader_for
 
 

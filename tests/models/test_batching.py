@@ -40,14 +40,29 @@ def test_each_caller_gets_its_own_rows(device, tmp_path, batch, cuda_graph):
     assert "share batches of up to 8" in model.placement.reason
 
 
+@pytest.mark.gpu
+def test_gpu_arrays_share_batches_and_graphs_beside_host_arrays(tmp_path):
+    cupy, path = library("cupy"), write_convolution(tmp_path / "a.onnx")
+    model = cotenant.load(path, max_batch=8, backend="tensorrt")
+    graphs = dict(residency_of(model).runner._graphs)
+    inputs = [random_weights(seed % 2 + 1, 3, 16, 16, seed=seed) for seed in range(12)]
+    given = [cupy.asarray(x) if at % 3 else x for at, x in enumerate(inputs)]
+    for x, array, future in zip(inputs, given, all_at_once(model, given), strict=True):
+        y = future.result()["y"]
+        assert type(y) is type(array)
+        np.testing.assert_allclose(cupy.asnumpy(y), reference(path, x), rtol=2e-3)
+    assert len(graphs) == 4
+    assert all(residency_of(model).runner._graphs[key] is graphs[key] for key in graphs)
+
+
 @given(st.lists(st.tuples(st.integers(1, 4), st.integers(1, 2)), min_size=1, max_size=10))
 def test_waiting_calls_of_one_shape_fill_batches(shapes):
     batches, may_run = [], threading.Event()
 
-    def run(inputs):
+    def run(calls):
         may_run.wait()
-        batches.append(inputs["x"].shape)
-        return {"y": -inputs["x"]}
+        batches.append(np.concatenate([each["x"] for each in calls]).shape)
+        return [{"y": -each["x"]} for each in calls]
 
     queue = CallQueue(run, 4)
     inputs = [np.full(shape, at) for at, shape in enumerate(shapes)]

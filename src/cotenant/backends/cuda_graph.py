@@ -48,6 +48,12 @@ class GraphRunner(Runner):
         graph.replay()
         return graph.outputs
 
+    def can_keep(self, count: int) -> bool:
+        """Whether that many shapes can have their graphs at once."""
+        while len(self._runners) < min(count, self._graph_count) and (twin := self.inner.twin()):
+            self._runners.append(twin)
+        return len(self._runners) >= count
+
     def close(self) -> None:
         self._graphs, self.fixed_inputs = {}, {}
         for runner in reversed(self._runners):
@@ -61,8 +67,7 @@ class GraphRunner(Runner):
 
     def _free_runner(self) -> Runner:
         busy = [graph.runner for graph in self._graphs.values()]
-        if len(busy) == len(self._runners) < self._graph_count and (twin := self.inner.twin()):
-            self._runners.append(twin)
+        self.can_keep(len(busy) + 1)
         idle = [runner for runner in self._runners if runner not in busy]
         return idle[0] if idle else self._graphs.pop(next(iter(self._graphs))).runner
 

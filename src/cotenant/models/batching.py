@@ -2,13 +2,17 @@
 
 import dataclasses
 import functools
+import math
 import numbers
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
+from cotenant.backends.cuda_graph import GraphRunner
 from cotenant.backends.options import LoadOptions
 from cotenant.device.exchange import Tensors, call_with, to_host
-from cotenant.device.stream import CPU
-from cotenant.errors import ModelError, UsageError
+from cotenant.device.libraries import library_of
+from cotenant.device.stream import CPU, Stream
+from cotenant.errors import UsageError
 from cotenant.graph.agreement import HostTensors, cycled, generated_inputs
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.tensor_error import EXACT, FP16
@@ -16,6 +20,7 @@ from cotenant.graph.trial_inputs import ITEMS_CHECKED, guessed_shape
 from cotenant.models.call_queue import CallQueue
 from cotenant.models.model import Model, Residency
 from cotenant.models.rewrite_check import batch_problem, run_in_steps
+from cotenant.models.shared_batches import SharedBatches, refusal
 from cotenant.tensors import ShapeRange, check_arrays, name_inputs
 
 MOST_MAX_BATCH = 1024
@@ -38,62 +43,94 @@ def options_for_batches(source: Any, options: LoadOptions, max_batch: int) -> Lo
         )
         for name, each in {**declared, **options.shapes}.items()
     }
+    is_only_batch_free = all(each.smallest[1:] == each.largest[1:] for each in shapes.values())
+    if declared and is_only_batch_free and len(shapes) == len(source.inputs):
+        graph_count = len(_graph_sizes(max_batch))
+        options = dataclasses.replace(options, cuda_graph=True, graph_count=graph_count)
     return dataclasses.replace(options, shapes=shapes)
 
 
-class BatchingModel(Model):
-    """Rows are joined and divided on the host."""
+def _graph_sizes(max_batch: int) -> list[int]:
+    return sorted({1, math.ceil(max_batch / 4), math.ceil(max_batch / 2), max_batch})
 
-    def __init__(self, residency: Residency, max_batch: int) -> None:
+
+class BatchingModel(Model):
+    def __init__(self, residency: Residency, max_batch: int, *, needs_graph: bool) -> None:
+        """`needs_graph` asks for one even where every batch must then be filled to the top."""
         super().__init__(residency, async_threads=2 * max_batch)  # a batch runs, and one gathers
-        # A graph has one shape, so with a graph every batch is filled up.
-        filled_to = max_batch if residency.options.cuda_graph else 0
-        run = functools.partial(_run_batch, residency, filled_to)
+        self._device, batches = residency.runner.stream.device, SharedBatches(residency)
+
+        def run(inputs: HostTensors) -> HostTensors:
+            return cast(HostTensors, batches.run([_packed(inputs)])[0])
+
         try:
             _check_takes_batches(residency, max_batch)
             sample = _sample(residency)
-            _check_rows_are_independent(residency, sample, min(max_batch, ITEMS_CHECKED))
-            run(cycled(sample, max_batch))
+            batches.sizes = _keep_graphs(residency, max_batch, needs_graph=needs_graph)
+            for size in batches.sizes or [max_batch]:  # which captures the graphs
+                run(cycled(sample, size))
+            _check_rows_are_independent(residency, run, sample, min(max_batch, ITEMS_CHECKED))
         except BaseException:
             self.close()
             raise
         residency.runner.notes.append(f"Its callers share batches of up to {max_batch} rows.")
-        self._queue = CallQueue(run, max_batch)
+        self._queue = CallQueue(batches.run, max_batch)
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
-        return call_with(name_inputs(self.inputs, inputs), self._call_on_host, CPU.stream())
+        values = name_inputs(self.inputs, inputs)
+        if self._device is CPU or all(library_of(v).gpu_index(v) is None for v in values.values()):
+            return call_with(values, self._call, CPU.stream())
+        with self._device.borrowed_stream() as stream:
+            return self._call_on_gpu(values, stream)
 
-    def _call_on_host(self, inputs: Tensors) -> Tensors:
+    def _call(self, inputs: Tensors) -> Tensors:
         # Before it joins others, whose rows would hide its type or be converted to it.
         check_arrays(self.inputs, inputs, {})
-        return cast(Tensors, self._queue.call(cast(HostTensors, inputs)))
+        return self._queue.call(inputs)
+
+    def _call_on_gpu(self, values: Mapping[str, Any], stream: Stream) -> dict[str, Any]:
+        """The arrays pass between this stream and the model's, so each side waits for its work."""
+        outputs: Tensors = {}
+
+        def call_when_ready(inputs: Tensors) -> Tensors:
+            stream.synchronize(spin=True)
+            outputs.update(self._call(inputs))
+            return outputs
+
+        results = call_with(values, call_when_ready, stream)
+        with stream:
+            stream.synchronize(spin=True)
+        return results
 
 
-def _run_batch(residency: Residency, filled_to: int, inputs: HostTensors) -> HostTensors:
-    count = len(next(iter(inputs.values())))
-    size = max(count, filled_to) if count else 0
-    if size > count:
-        inputs = cycled(inputs, size)
-    with residency.locked() as runner:
-        outputs = call_with(inputs, residency.run_checked, runner.stream)
-    for name, array in outputs.items():
-        if array.shape[:1] != (size,):
-            raise _refusal(residency, f"its output {name!r} does not have a row for each input's")
-    return {name: array[:count] for name, array in outputs.items()}
+def _packed(inputs: HostTensors) -> Tensors:
+    return {name: CPU.stream().upload(array) for name, array in inputs.items()}
+
+
+def _keep_graphs(residency: Residency, max_batch: int, *, needs_graph: bool) -> list[int]:
+    """The batch sizes that are to have a CUDA graph. Only an engine can keep more than one."""
+    with residency.locked() as runner, runner.stream:
+        if not isinstance(runner, GraphRunner):
+            return []
+        sizes = _graph_sizes(max_batch)
+        if runner.can_keep(len(sizes)):
+            return sizes
+        runner.is_capturable = needs_graph
+        return [max_batch]
 
 
 def _check_takes_batches(residency: Residency, max_batch: int) -> None:
     runner = residency.runner
     if not runner.inputs:
-        raise _refusal(residency, "it has no inputs")
+        raise refusal(residency, "it has no inputs")
     for spec in runner.inputs:
         if not spec.shape:
-            raise _refusal(residency, f"{spec.name!r} has no known batch axis; give example_inputs")
+            raise refusal(residency, f"{spec.name!r} has no known batch axis; give example_inputs")
         if spec.shape[0] is not None:
-            raise _refusal(residency, f"the batch of {spec} is fixed; for ONNX, give its shapes")
+            raise refusal(residency, f"the batch of {spec} is fixed; for ONNX, give its shapes")
         allowed = runner.shape_ranges.get(spec.name)
         if allowed and (allowed.smallest[0] > 1 or allowed.largest[0] < max_batch):
-            raise _refusal(residency, f"{spec.name!r} takes only {allowed}")
+            raise refusal(residency, f"{spec.name!r} takes only {allowed}")
 
 
 def _sample(residency: Residency) -> HostTensors:
@@ -105,16 +142,13 @@ def _sample(residency: Residency) -> HostTensors:
     return generated_inputs(specs, shapes)
 
 
-def _check_rows_are_independent(residency: Residency, sample: HostTensors, count: int) -> None:
-    run = functools.partial(_run_batch, residency, 0)
+def _check_rows_are_independent(
+    residency: Residency, run: Callable[[HostTensors], HostTensors], sample: HostTensors, count: int
+) -> None:
     run_each = functools.partial(run_in_steps, residency.name, run, step=1)
     # A GPU may choose kernels of another precision for each batch size.
     is_exact = residency.runner.stream.device is CPU and residency.runner.precision == "fp32"
     if problem := batch_problem(run, run_each, sample, [count], EXACT if is_exact else FP16):
-        raise _refusal(
+        raise refusal(
             residency, f"in a batch, rows are not seen to get what they get alone: {problem}"
         )
-
-
-def _refusal(residency: Residency, cause: str) -> ModelError:
-    return ModelError(f"{residency.name} cannot be used with max_batch, since {cause}.")

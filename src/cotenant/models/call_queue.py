@@ -2,39 +2,37 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from cotenant.device.exchange import Tensors
 from cotenant.errors import InputError, ModelError
-from cotenant.graph.agreement import HostTensors
 
 
 @dataclass(eq=False)
 class _Call:
-    inputs: HostTensors
+    inputs: Tensors
     row_count: int
-    row_shapes: dict[str, tuple[int, ...]]
-    outputs: HostTensors | None = None
+    form: object  # the shapes of its rows, and where they lie: calls that share a batch agree in it
+    outputs: Tensors | None = None
     is_suspect: bool = False  # it was in a batch that failed, so it runs by itself
 
 
 class CallQueue:
     """The first caller in line runs the batch, for itself and for those behind it that fit."""
 
-    def __init__(self, run: Callable[[HostTensors], HostTensors], max_batch: int) -> None:
+    def __init__(self, run: Callable[[Sequence[Tensors]], list[Tensors]], max_batch: int) -> None:
         self._run, self._max_batch = run, max_batch
         self._start_empty()
 
     def _start_empty(self) -> None:
         self._pid, self._moved, self._line = os.getpid(), threading.Condition(), list[_Call]()
 
-    def call(self, inputs: HostTensors) -> HostTensors:
+    def call(self, inputs: Tensors) -> Tensors:
         if self._pid != os.getpid():  # the callers in line were not forked along
             self._start_empty()
-        row_shapes = {name: array.shape[1:] for name, array in inputs.items()}
-        call = _Call(inputs, self._row_count(inputs), row_shapes)
+        form = {name: (type(array), array.shape[1:]) for name, array in inputs.items()}
+        call = _Call(inputs, self._row_count(inputs), form)
         try:
             with self._moved:
                 self._line.append(call)
@@ -42,11 +40,11 @@ class CallQueue:
                 batch = self._batch_led_by(call) if call.outputs is None else []
             if len(batch) > 1:
                 self._run_together(batch)
-            return self._run(inputs) if call.outputs is None else call.outputs
+            return self._run([inputs])[0] if call.outputs is None else call.outputs
         finally:
             self._leave(call)
 
-    def _row_count(self, inputs: HostTensors) -> int:
+    def _row_count(self, inputs: Tensors) -> int:
         counts = {name: len(array) for name, array in inputs.items()}
         if min(counts.values()) != (count := max(counts.values())):
             raise InputError(f"With max_batch, all inputs must have as many rows, not {counts}.")
@@ -61,24 +59,21 @@ class CallQueue:
         batch, room = [first], self._max_batch - first.row_count
         if first.row_count and not first.is_suspect:
             for call in self._line[1:]:
-                is_alike = call.row_shapes == first.row_shapes and not call.is_suspect
+                is_alike = call.form == first.form and not call.is_suspect
                 if is_alike and 0 < call.row_count <= room:
                     batch.append(call)
                     room -= call.row_count
         return batch
 
     def _run_together(self, batch: list[_Call]) -> None:
-        ends = np.cumsum([call.row_count for call in batch]).tolist()
-        joined = {n: np.concatenate([call.inputs[n] for call in batch]) for n in batch[0].inputs}
         try:
-            outputs = self._run(joined)
+            divided = self._run([call.inputs for call in batch])
         except ModelError:
             for call in batch:
                 call.is_suspect = True
             return
-        for call, end in zip(batch, ends, strict=True):
-            # Copies, since a view would let one caller reach the rows of the others.
-            call.outputs = {n: a[end - call.row_count : end].copy() for n, a in outputs.items()}
+        for call, outputs in zip(batch, divided, strict=True):
+            call.outputs = outputs
 
     def _leave(self, call: _Call) -> None:
         with self._moved:

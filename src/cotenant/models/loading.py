@@ -69,8 +69,8 @@ def load_with(source: Any, options: LoadOptions) -> Model:
 
 def load_for_many_callers(source: Any, options: LoadOptions, max_batch: int) -> Model:
     source = resolve(source, options.backend)
-    options = options_for_batches(source, options, max_batch)
-    return BatchingModel(_take_residence(source, options), max_batch)
+    residency = _take_residence(source, options_for_batches(source, options, max_batch))
+    return BatchingModel(residency, max_batch, needs_graph=options.cuda_graph)
 
 
 def _take_residence(source: Any, options: LoadOptions) -> Residency:

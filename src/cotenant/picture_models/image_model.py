@@ -217,6 +217,7 @@ class ImageModel:
             options = dataclasses.replace(
                 self._options,
                 cuda_graph=cuda_graph,
+                graph_count=1,
                 workspace_bytes=WORKSPACE_BYTES,
                 calibration=None,
                 quantised=self.quantised,

@@ -26,6 +26,9 @@ class ContextMaker:
             self._scratch = stream.empty((max(size, 1),), np.uint8)
         if self._library.is_rtx:
             self._configure_rtx(plan)
+            if is_shared:  # or a graph would capture the general kernels that stand in at first
+                strategies = self._library.api.DynamicShapesKernelSpecializationStrategy
+                self._config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
 
     def make(self) -> Any:
         library, engine = self._library, self._engine

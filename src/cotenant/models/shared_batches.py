@@ -1,0 +1,60 @@
+"""Runs the inputs of several calls as one batch, and divides the outputs between them."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from cotenant.backends.cuda_graph import GraphRunner
+from cotenant.device.cuda_stream import CudaStream
+from cotenant.device.exchange import Tensors
+from cotenant.device.stream import Array, Stream
+from cotenant.errors import ModelError
+from cotenant.models.model import Residency
+
+
+class SharedBatches:
+    def __init__(self, residency: Residency) -> None:
+        self._residency = residency
+        self.sizes: Sequence[int] = ()  # rising; those that have a CUDA graph, and are filled up to
+
+    def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
+        """The calls' arrays are all in host memory or all on the model's GPU, and so are these."""
+        ends = list(itertools.accumulate(len(next(iter(call.values()))) for call in calls))
+        count, is_on_host = ends[-1], isinstance(next(iter(calls[0].values())), np.ndarray)
+        with self._residency.locked() as runner, runner.stream as stream:
+            has_graphs = count and isinstance(runner, GraphRunner) and runner.is_capturable
+            size = next((each for each in self.sizes if has_graphs and each >= count), count)
+            joined = {name: _joined([c[name] for c in calls], size, stream) for name in calls[0]}
+            outputs = self._residency.run_checked(joined)
+            for name, array in outputs.items():
+                if array.shape[:1] != (size,):
+                    cause = f"its output {name!r} does not have a row for each input's"
+                    raise refusal(self._residency, cause)
+            if is_on_host:
+                outputs = {name: stream.download(a[:count]) for name, a in outputs.items()}
+                stream.synchronize(spin=True)
+            # Copies, since a view would let one caller reach the rows of the others.
+            spans = itertools.starmap(slice, itertools.pairwise([0, *ends]))
+            divided = [{name: a[rows].copy() for name, a in outputs.items()} for rows in spans]
+            if not is_on_host:
+                stream.synchronize(spin=True)
+        return divided
+
+
+def _joined(parts: Sequence[Array], size: int, stream: Stream) -> Array:
+    """With zeros after them, up to `size` rows. Only the callers' own rows cross to a GPU."""
+    if not isinstance(stream, CudaStream):
+        return stream.upload(parts[0] if len(parts) == 1 else np.concatenate(parts))  # type: ignore[arg-type]
+    whole, at = stream.empty((size, *parts[0].shape[1:]), parts[0].dtype), 0
+    for part in parts:
+        address = part.ctypes.data if isinstance(part, np.ndarray) else part.data.ptr
+        stream.copy(whole.data.ptr + at, address, part.nbytes)
+        at += part.nbytes
+    if at < whole.nbytes:
+        (whole.data + at).memset_async(0, whole.nbytes - at, stream.for_cupy)
+    return whole
+
+
+def refusal(residency: Residency, cause: str) -> ModelError:
+    return ModelError(f"{residency.name} cannot be used with max_batch, since {cause}.")
