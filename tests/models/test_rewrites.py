@@ -31,10 +31,17 @@ def test_a_black_example_does_not_refuse_a_sound_rewrite(tmp_path):
     assert cotenant.load(path, example_inputs=black, **options).placement.precision == "fp16"
 
 
-def test_a_detector_that_picks_its_boxes_from_the_first_item_is_refused(data):
-    shapes, black = {"images": (4, 3, 640, 640)}, np.zeros((1, 3, 640, 640), np.float32)
-    with pytest.raises(cotenant.ModelError, match=r"cannot be rewritten for 4: .* box"):
-        cotenant.load(data / "models/plate_yolo26.onnx", shapes=shapes, example_inputs=black)
+@pytest.mark.parametrize("batch", [(4, 3, 640, 640), ((1, 3, 640, 640),) + ((3, 3, 640, 640),) * 2])
+def test_a_detector_that_was_exported_to_pick_from_the_first_item_takes_a_batch(data, batch):
+    path = data / "models/plate_yolo26.onnx"
+    with av.open(data / "video/plate_LS15EBC.mp4") as video:
+        frame = next(video.decode(video=0)).to_ndarray(format="rgb24")
+    crops = [frame[:640, left : left + 640] for left in (0, 200, 100, 400)]
+    images = np.stack(crops).transpose(0, 3, 1, 2).astype(np.float32) / 255
+    images = images if len(batch) == 4 else images[:3]
+    model = cotenant.load(path, shapes={"images": batch}, example_inputs=images[:2], device="cpu")
+    alone = cotenant.load(path, device="cpu")(images[2:3])["output0"]
+    np.testing.assert_allclose(model(images)["output0"][2, 0], alone[0, 0], atol=0.01)
 
 
 def test_a_check_that_saw_nothing_has_not_passed(tmp_path):

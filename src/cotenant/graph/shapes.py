@@ -57,6 +57,7 @@ def with_shapes(model: OnnxModel, shapes: Mapping[str, Shape]) -> OnnxModel:
         for node, shape in _shapes_with_batch(graph, model, change[0]):
             shape[0] = change[1]
             node.input[_SHAPE_INPUT[node.op_type]] = _constant(graph, node, "shape", shape)
+        _look_up_within_items(graph, change[0])
         _tidy(proto)
     return OnnxModel(proto, model.name)
 
@@ -86,6 +87,7 @@ def with_free_batch(model: OnnxModel, fixed: int) -> OnnxModel:
         else:
             source = _shape_at_run_time(graph, node, batched, shape[1:])
         node.input[_SHAPE_INPUT[node.op_type]] = source
+    _look_up_within_items(graph, fixed)
     _tidy(proto)
     return OnnxModel(proto, model.name)
 
@@ -108,6 +110,36 @@ def _shapes_with_batch(
             shape = constants[node.input[position]].copy()
             if shape.size and shape[0] == batch:
                 yield node, shape
+
+
+def _look_up_within_items(graph: onnx.GraphProto, batch: int) -> None:
+    """Mend `table[items, rows]`, with which YOLOv10 and YOLO26 pick the best of their candidates.
+
+    PyTorch exports it as a lookup in the tables of all items laid end to end. With a batch of one,
+    the offset of each item is lost, so that every item would get the rows of the first.
+    """
+    makers = {name: node for node in graph.node for name in node.output}
+    for node in list(graph.node) if batch == 1 else ():
+        flatten = makers.get(node.input[0]) if node.op_type == "Gather" else None
+        if (
+            flatten is None
+            or flatten.op_type != "Flatten"
+            or (_axis(flatten), _axis(node)) != (2, 0)
+        ):
+            continue
+        ranking = makers.get(flatten.input[0])
+        while ranking and ranking.op_type in ("Unsqueeze", "Expand", "Reshape"):
+            ranking = makers.get(ranking.input[0])
+        if ranking and ranking.op_type == "TopK":  # so the table has one column
+            rows = f"{node.output[0]}/rebatched/rows"
+            shape = _constant(graph, node, "rows", np.array([0, -1, 1], np.int64))
+            graph.node.append(onnx.helper.make_node("Reshape", [node.input[1], shape], [rows]))
+            inputs = [flatten.input[0], rows]
+            node.CopyFrom(onnx.helper.make_node("GatherElements", inputs, node.output, axis=1))
+
+
+def _axis(node: onnx.NodeProto) -> int:
+    return next((each.i for each in node.attribute if each.name == "axis"), 0)
 
 
 def _shape_at_run_time(
