@@ -53,6 +53,10 @@ class SoftwareDecoder(Decoder):
         # A stream may change its size at any frame, long after it was checked.
         self._codec.options = {**self._codec.options, "max_pixels": str(MAX_FRAME_PIXELS)}
 
+    @staticmethod
+    def of(video: av.VideoStream, stream: Stream) -> "SoftwareDecoder":
+        return SoftwareDecoder(video.codec_context, stream, lambda look: look.within(video))
+
     def decode(self, packet: Any) -> Sequence[Any]:
         return self._codec.decode(packet)
 

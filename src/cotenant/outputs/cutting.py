@@ -158,8 +158,7 @@ def _pictures(
     wanted = {each.origin.packet: each for each in take if each.seconds <= end_seconds}
     content = io.BytesIO(_as_mp4(take, packets, frame_rate))
     with av.open(content, "r", "mp4", {"ignore_editlist": "1"}) as container:
-        video = container.streams.video[0]
-        decoder = SoftwareDecoder(video.codec_context, stream, lambda look: look.within(video))
+        decoder = SoftwareDecoder.of(container.streams.video[0], stream)
         for position, packet in enumerate(container.demux()):
             packet.pts = position  # by which each frame finds its own edits
             try:

@@ -42,7 +42,11 @@ def _length_by_duration(reader: Reader) -> int:
 def _key_frames(reader: Recording, indices: range) -> Iterator[Frame]:
     """The key frame before each of these frames, each one once."""
     with reader.open_video() as video, contextlib.suppress(av.FFmpegError):  # it cannot seek
-        decoder, start, taken = SoftwareDecoder(video, CPU.stream()), video.start_time or 0, set()
+        decoder, start, taken = (
+            SoftwareDecoder.of(video, CPU.stream()),
+            video.start_time or 0,
+            set(),
+        )
         for index in indices:
             ticks = round(index / reader.frame_rate / video.time_base)
             video.container.seek(start + ticks, stream=video)
