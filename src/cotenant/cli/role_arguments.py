@@ -69,6 +69,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "score_threshold": _value("0..1", kind=float),
     "iou_threshold": _value("0..1", "for suppression", float),
     "max_objects": _value("N", "keep only the best of a frame (default: all)", int),
+    "tile_size": _value("PIXELS", "also look at overlapping tiles of this size", int),
+    "tile_overlap": _value("0..0.75", "the share that tiles overlap (default: 0.25)", float),
     "name": _value("NAME", "of the attribute in the results"),
     "classes": _value("A,B", "run on the objects of these classes", names),
     "every_frames": _value("N", "run this seldom; tracks keep their last result", int),

@@ -41,6 +41,7 @@ from cotenant.vision.labels import (
 )
 from cotenant.vision.picture import Picture
 from cotenant.vision.preprocessing import TRANSFORM, Size, box_regions
+from cotenant.vision.tiles import check_tiles
 from cotenant.writing import StrPath
 from cotenant.zoo import DEFAULT_DETECTOR
 
@@ -66,6 +67,8 @@ class Detector(ModelChoice):
     iou_threshold: float | None = None
     max_objects: int | None = None  # the best so many of a frame; None keeps all
     every_frames: int = 1  # the tracker predicts the objects of the frames in between
+    tile_size: int | None = None  # the longer side of a tile, in the source's pixels
+    tile_overlap: float = 0.25  # the least share of a tile's side that the next one shows too
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,6 +76,7 @@ class Detector(ModelChoice):
         if sum(each is not None for each in (self.family, self.darknet_cfg, self.head)) > 1:
             raise UsageError("Give only one of a detector's family, Darknet .cfg and head.")
         check_count("every_frames", self.every_frames)
+        check_tiles(self.tile_size, self.tile_overlap)
         check_fraction("IoU threshold", self.iou_threshold)
         if self.max_objects is not None and not 1 <= self.max_objects <= MAX_DETECTIONS:
             raise UsageError(f"max_objects must be from 1 to 10,000, not {self.max_objects}.")

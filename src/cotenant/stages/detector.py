@@ -11,7 +11,8 @@ import numpy as np
 from cotenant.data.batch import Batch
 from cotenant.data.objects import Objects
 from cotenant.data.reader import Reader
-from cotenant.picture_models.detector_model import Detector, DetectorModel, Rule
+from cotenant.picture_models.detector_model import Detector, Rule
+from cotenant.picture_models.tiled_detector import detector_for
 from cotenant.runtime.stage import Plan, Setup, Stage, StageModel
 from cotenant.tracking.checks import MAX_DETECTIONS
 
@@ -30,7 +31,7 @@ class DetectStage(Stage):
         self._choice, self._classes, self._tracker_min_score = choice, classes, tracker_min_score
 
     def open(self, setup: Setup) -> Stage:
-        self._detector = detector = DetectorModel(self._choice, setup)
+        self._detector = detector = detector_for(self._choice, setup)
         self.adds_labels, self.adds_landmarks = detector.labels, detector.head.landmark_count
         self.writes = ["landmarks"] if self.adds_landmarks else []
         self._rule_for = functools.cache(detector.rule)  # since it may list 10,000 classes
