@@ -121,7 +121,9 @@ def test_pictures_of_several_sizes_share_a_batch(tmp_path, device):
     with cotenant.Pipeline(detector, tracker=None, device=device, batch_size=4) as pipeline:
         results = pipeline(pictures)
     for result, centres in zip(results, wanted, strict=True):
-        found = result.boxes.reshape(-1, 2, 2).mean(axis=1)
+        # This detector's box is a fifth of what it is shown, so the whole picture's is large.
+        in_tiles = result.boxes[result.boxes[:, 2] - result.boxes[:, 0] < 14]
+        found = in_tiles.reshape(-1, 2, 2).mean(axis=1)
         distances = np.linalg.norm(found[:, None] - centres, axis=2)
         assert (distances < 2).sum(axis=0).tolist() == [1] * len(centres)
 

@@ -20,7 +20,7 @@ from cotenant.tracking.checks import MAX_DETECTIONS
 class DetectStage(Stage):
     name = "detect"
     reads = ()
-    writes: Sequence[str] = ("landmarks",)  # until the model is known
+    writes: Sequence[str] = ("landmarks", "keypoints", "corners", "polygons")  # until it is opened
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class DetectStage(Stage):
     def open(self, setup: Setup) -> Stage:
         self._detector = detector = detector_for(self._choice, setup)
         self.adds_labels, self.adds_landmarks = detector.labels, detector.head.landmark_count
-        self.writes = ["landmarks"] if self.adds_landmarks else []
+        self.writes = detector.columns
         self._rule_for = functools.cache(detector.rule)  # since it may list 10,000 classes
         self._rule = self._rule_for(self._classes, None, self._tracker_min_score)
         self._rules: weakref.WeakKeyDictionary[Reader, Rule] = weakref.WeakKeyDictionary()
