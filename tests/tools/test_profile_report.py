@@ -139,3 +139,24 @@ def test_a_guess_at_many_caches_is_mentioned_once(decoder):
     text = str(profile(decoder, layers=False, device="cpu", **QUICK))
     assert text.count("is a guess") == 1
     assert "Note: past.0.key and 5 more: float32 [1, 2, ?, 8] has free dimensions" in text
+
+
+def test_a_shape_tensor_is_pointed_out_only_if_its_values_were_not_given(tmp_path):
+    text = "g (float[8] x, int64[1] size) => (float[N] y) { y = Tile(x, size) }"
+    path = write_onnx(tmp_path / "m.onnx", text)
+    assert "the values of size" in str(profile(path, device="cpu", **QUICK))
+    assert "the values of" not in str(profile(path, shapes={"size": [3]}, device="cpu", **QUICK))
+
+
+def test_three_lengths_of_a_cache_make_one_table(command, decoder, device):
+    lengths = 0, 64, 447
+    flags = [f"--shapes=past*:1x2x{length}x8" for length in lengths]
+    where = f"--device={device}", "--backend=onnxruntime", "--no-layers"
+    result = command("profile", decoder, *flags, "--breakdown", *BRIEF, *where)
+    assert result.status == 0, result.err
+    header, *rows = (line.split()[:3] for line in result.out.partition("\n\n")[0].splitlines())
+    assert header == ["Model", "shapes", "backend"]
+    assert rows == [["decoder.onnx", "past*:", f"1x2x{length}x8"] for length in lengths]
+    for length in lengths:
+        assert f"present.0.key and 5 more: float32 [1, 2, {length + 1}, 8]" in result.out
+    assert result.out.count("layers.*.self_attn") == 3

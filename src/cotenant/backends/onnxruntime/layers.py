@@ -146,7 +146,7 @@ def _record(model: OnnxModel, inputs: Tensors, stream: Stream, folder: Path, cou
 
 
 def record_in_child(runner: OnnxRuntimeRunner, inputs: Tensors, folder: Path, count: int) -> None:
-    (folder / "model.onnx").write_bytes(runner.model.serialize())
+    runner.model.save(folder / "model.onnx")
     np.savez(folder / "inputs.npz", *(runner.stream.fetch(inputs[s.name]) for s in runner.inputs))
     modules = os.pathsep.join(map(os.path.abspath, sys.path))
     child = subprocess.run(

@@ -4,8 +4,10 @@ import itertools
 import re
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 
 from cotenant.backends.onnxruntime.tensor_values import values_of
 from cotenant.graph.agreement import HostTensors
@@ -109,12 +111,7 @@ def _as_model(
     block: Block, whole: OnnxModel, inputs: HostTensors, weights: HostTensors, results: HostTensors
 ) -> OnnxModel:
     def declared(arrays: HostTensors) -> list[onnx.ValueInfoProto]:
-        return [
-            onnx.helper.make_tensor_value_info(
-                name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
-            )
-            for name, array in arrays.items()
-        ]
+        return [_value_like(name, array) for name, array in arrays.items()]
 
     tensors = [onnx.numpy_helper.from_array(array, name) for name, array in weights.items()]
     proto = onnx.helper.make_model(
@@ -125,6 +122,12 @@ def _as_model(
     )
     allow_plain_weights(proto)
     return OnnxModel(proto, f"the {block.kind} of {whole.name}")
+
+
+def _value_like(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
+    """Runtimes disagree on what a stated size of 0 means, so such a dimension is left free."""
+    kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnx.helper.make_tensor_value_info(name, kind, [size or None for size in array.shape])
 
 
 def _place_of(block: Block) -> str:

@@ -123,7 +123,7 @@ class _Launch:
         if engine := engine_of(runner):
             # An engine of TensorRT 8 takes 32-bit integers for the model's 64-bit ones.
             runner = engine
-            arrays = {spec.name: arrays[spec.name].astype(spec.dtype) for spec in engine.inputs}
+            arrays = {s.name: stream.upload(inputs[s.name].astype(s.dtype)) for s in engine.inputs}
         self._arrays = arrays  # a graph holds only their addresses
         self.queue, self.is_graph = _repeated(lambda: runner.run(arrays), count), False
         if isinstance(stream, CudaStream):

@@ -10,7 +10,7 @@ from cotenant.device.stream import CPU
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.tensors import TensorSpec
 from cotenant.tools.inputs import Inputs, Request
-from cotenant.tools.needs import inputs_that_decide_sizes
+from cotenant.tools.needs import inputs_that_decide_sizes, needs_of_file
 from cotenant.tools.profile.labels import first_and_count
 from cotenant.tools.profile.latency import Lane, measure
 from cotenant.tools.profile.results import Profile
@@ -76,7 +76,9 @@ class Trial:
         if not self.source and self.options.precision != "fp32":
             notes.append("A precision has no meaning for an engine, which keeps its own.")
         if isinstance(self.source, OnnxModel):
-            stated = {*self.inputs.given, *self.subject.needs(self.options).shape_tensors}
+            shaped = self.request.for_inputs(self.inputs.arrays).names
+            # The shape that is given for a shape tensor is its values.
+            stated = self.inputs.given | (needs_of_file(self.source).shape_tensors.keys() & shaped)
             if names := [n for n in inputs_that_decide_sizes(self.source) if n not in stated]:
                 notes.append(
                     f"How much work it does depends on the values of {first_and_count(names)}, "
