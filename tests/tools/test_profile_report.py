@@ -160,3 +160,12 @@ def test_three_lengths_of_a_cache_make_one_table(command, decoder, device):
     for length in lengths:
         assert f"present.0.key and 5 more: float32 [1, 2, {length + 1}, 8]" in result.out
     assert result.out.count("layers.*.self_attn") == 3
+
+
+def test_a_quantised_file_is_called_int8(tmp_path):
+    text = """g (float[4,8] x) => (float[4,8] y) {
+        small = QuantizeLinear(x, scale)  rounded = DequantizeLinear(small, scale)
+        weights = DequantizeLinear(w, scale)  y = MatMul(rounded, weights)
+    }"""
+    path = write_onnx(tmp_path / "m.onnx", text, scale=np.float32(0.1), w=np.ones((8, 8), np.int8))
+    assert str(profile(path, device="cpu", **QUICK)).startswith("m.onnx: onnxruntime on cpu (int8)")

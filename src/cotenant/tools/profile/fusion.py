@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from cotenant.backends.options import LoadOptions
 from cotenant.backends.tensorrt.origins import is_stretch
-from cotenant.errors import CotenantError
+from cotenant.errors import CotenantError, ModelError
 from cotenant.graph.agreement import HostTensors
+from cotenant.graph.int8 import is_quantised
 from cotenant.graph.nodes import is_heavy, title_of
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import to_fp16
@@ -29,14 +30,9 @@ def with_parts(trial: Trial, rounds: int, *, is_asked_for: bool) -> Profile:
     hider = _hiding_layer(found.layers)
     if not (is_asked_for or hider or _hides_branches(trial)):
         return found
-    model = _graph_that_runs(trial)
-    if model is None:
-        fix = "Choose the backend tensorrt or onnxruntime."
-        if found.placement.backend == "tensorrt":
-            fix = "Name the file that the engine was built from, with --built-from or built_from=."
-        return found.with_notes(f"Its parts can be timed only from an ONNX graph. {fix}")
-    is_wanted = is_asked_for or (hider and _is_worth_opening(hider, model))
     try:
+        model = _graph_that_runs(trial)
+        is_wanted = is_asked_for or (hider and _is_worth_opening(hider, model))
         inputs = _typed_for(model, trial.inputs.arrays)
         model, taken = without_branches(model, inputs)
         found = found.with_notes(*_branch_notes(taken, found.layers))
@@ -88,12 +84,22 @@ def _is_worth_opening(layer: Layer, model: OnnxModel) -> bool:
     return len(heavy) > 1 or any(node.op_type == "If" for node in heavy)
 
 
-def _graph_that_runs(trial: Trial) -> OnnxModel | None:
+def _graph_that_runs(trial: Trial) -> OnnxModel:
     if given := graph_of(trial.lanes[0].runner):
         return given
+    if (model := trial.source) is None:
+        raise ModelError(
+            "An engine does not hold its graph. Name the ONNX file that it was built from, with "
+            "--built-from or built_from=."
+        )
+    if not isinstance(model, OnnxModel):
+        raise ModelError("That takes an ONNX graph. Choose the backend tensorrt or onnxruntime.")
+    if trial.options.precision == "int8" and not is_quantised(model):
+        raise ModelError(
+            "Its graph in INT8 is not at hand. Profile the ONNX file in one backend, without "
+            "--saveEngine or the builder's flags."
+        )
     # An engine file or a split model keeps no whole graph, so the changes are made once more.
-    if not isinstance(model := trial.source, OnnxModel):
-        return None
     shapes = {name: array.shape for name, array in trial.inputs.arrays.items()}
     if batch_change(model, shapes):
         model = with_shapes(model, shapes)
