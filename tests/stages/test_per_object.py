@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
+from support.boxes import to_picture_coordinates
 from support.frameworks import library
 from support.graphs import write_onnx
 
 import cotenant
 from cotenant import Classifier, Features
 from cotenant.vision.alignment import face_regions
-from cotenant.vision.preprocessing import to_picture_coordinates
 
 ARCFACE_POINTS = np.array(
     [

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
+from support.boxes import to_picture_coordinates
 
 from cotenant.device.selection import choose_device
 from cotenant.vision import masks, nms
 from cotenant.vision.outlines import trace_outlines
 from cotenant.vision.polygons import fill_polygons
-from cotenant.vision.preprocessing import box_regions, to_picture_coordinates
+from cotenant.vision.preprocessing import box_regions
 from cotenant.vision.turned_boxes import corners_of, set_upright, shared_area
 
 seeds = st.integers(0, 2**32 - 1)

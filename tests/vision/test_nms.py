@@ -2,11 +2,11 @@ import tracemalloc
 
 import numpy as np
 from hypothesis import given, strategies as st
-from support.boxes import iou
+from support.boxes import iou, to_picture_coordinates
 
 from cotenant.device.selection import choose_device
 from cotenant.vision import nms
-from cotenant.vision.preprocessing import TRANSFORM, box_regions, to_picture_coordinates
+from cotenant.vision.preprocessing import TRANSFORM, box_regions
 
 
 def select(device, is_wanted, *, limit=300, iou_threshold=0.5, **arrays):

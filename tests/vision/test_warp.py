@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
+from support.boxes import to_picture_coordinates
 
 from cotenant.device.selection import choose_device
 from cotenant.vision.picture import BT601, BT709, Layout, Picture, Plane
@@ -10,7 +11,6 @@ from cotenant.vision.preprocessing import (
     WINDOW,
     Preprocessing,
     box_regions,
-    to_picture_coordinates,
 )
 from cotenant.vision.warp import warp
 

@@ -119,13 +119,6 @@ def _fit_boxes(
     return regions
 
 
-def to_picture_coordinates(points: NDArray[Any], regions: Regions) -> NDArray[np.float32]:
-    """Map points [N, K, 2] of a model's input, each through its own region."""
-    matrices = regions[:, TRANSFORM].reshape(-1, 1, 2, 3)
-    x, y = points[..., :1], points[..., 1:]
-    return (matrices[..., 0] * x + matrices[..., 1] * y + matrices[..., 2]).astype(np.float32)
-
-
 def to_input_coordinates(points: NDArray[Any], region: Regions) -> NDArray[np.float32]:
     """Map points [..., 2] of a picture into a model's input, through one upright region."""
     matrix = region[0, TRANSFORM].reshape(2, 3)
