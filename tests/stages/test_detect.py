@@ -75,11 +75,21 @@ def test_children_have_the_keypoints_and_masks_of_their_detectors(data):
     ]
     with pipeline_of(Given("area", lambda _: [[380, 60, 520, 340]]), *stages) as pipeline:
         area, posed, masked = pipeline(frame).to_dict()["objects"]
+        assert pipeline(frame[:50, :50]).keypoints.shape == (1, 17, 3)  # the area is out of sight
     np.testing.assert_allclose(posed["keypoints"][0][:2], (455, 107), atol=5)  # the nose
     outline = np.concatenate(masked["polygons"])
     np.testing.assert_allclose([*outline.min(0), *outline.max(0)], masked["box"], atol=12)
     assert (posed["parent"], masked["parent"]) == (0, 0)
     assert area.keys().isdisjoint({"keypoints", "polygons"})
+
+
+def test_second_detector_of_whole_frames_can_look_at_tiles(tmp_path):
+    picture, model = np.zeros((100, 100, 3), np.uint8), tmp_path / "plates.onnx"
+    write_plate_detector(model, [40, 40, 60, 50, 0.9])
+    with pipeline_of(cotenant.Detect(model, tile_size=50, tile_overlap=0)) as pipeline:
+        assert [20, 20, 30, 25] in pipeline(picture).boxes.round().tolist()
+    with pytest.raises(cotenant.UsageError, match="tile_size or classes"):
+        cotenant.Detect(model, tile_size=50, classes=["car"])
 
 
 def test_only_the_classes_to_keep_are_added(two_boxes, run_stages, squares):

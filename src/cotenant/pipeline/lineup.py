@@ -221,10 +221,6 @@ def _by_place(stages: Sequence[Stage]) -> list[list[Stage]]:
                 f"{stage!r} is not a stage. Give an instance of a cotenant.Stage, or wrap it in "
                 "Classifier, Features, Actions or Function."
             )
-        if isinstance(stage, Detector) and (stage.every_frames > 1 or stage.tile_size):
-            raise UsageError(
-                "every_frames and tile_size are for the pipeline's own detector, not for a stage."
-            )
         check_choice("place", stage.place, get_args(Place))
         if isinstance(stage.reads, str) or isinstance(stage.writes, str):
             raise UsageError(f"The reads and writes of {name_of(stage)} must be lists of names.")

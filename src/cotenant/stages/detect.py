@@ -13,10 +13,11 @@ import numpy as np
 from cotenant.data.batch import Batch
 from cotenant.data.event import Event
 from cotenant.data.frame import Frame
-from cotenant.data.objects import NO_ROW, Column, Objects
+from cotenant.data.objects import KNOWN_COLUMNS, NO_ROW, Column, Objects
 from cotenant.errors import ModelError, UsageError
 from cotenant.picture_models.crop_model import boxes_inside, pictures_of
-from cotenant.picture_models.detector_model import Areas, Detector, DetectorModel
+from cotenant.picture_models.detector_model import Areas, Detector
+from cotenant.picture_models.tiled_detector import detector_for
 from cotenant.runtime.stage import PICTURE, Plan, Setup, Stage, StageModel
 from cotenant.tracking.children import Family, places_in, without_repeats
 
@@ -52,6 +53,9 @@ class Detect(Detector, Stage):
                 "Detect has no every_frames of its own. Set the first detector's, with "
                 "--detector-every-frames, which a second one of whole frames follows."
             )
+        if self.tile_size and self.classes is not None:
+            raise UsageError("Tiles are cut from whole frames. Give Detect tile_size or classes.")
+        self.writes = ["landmarks", "keypoints", "corners", "polygons"]  # until it is opened
         # What is found in the whole frame is tracked like any other object.
         self.place = "before_tracker" if self.classes is None else "after_tracker"
         self.name = "detect more" if self.classes is None else "detect inside"
@@ -75,14 +79,23 @@ class Detect(Detector, Stage):
             self._detector.prepare_for_areas(plan, (most, most // _CROPS_FOR_EACH_FRAME))
             areas = Areas(np.zeros(1, np.intp), np.array([[0, 0, 1, 1]], np.float32))
             _kept_once(Objects(), areas.pictures, areas.boxes)
-        if plan.sample:  # compiles kernels
-            self._detector.detect([plan.sample], self._rule, self.max_objects, areas)
+        if plan.sample:  # this compiles kernels, and shows the shapes of the columns
+            self._example = self._detector.detect(
+                [plan.sample], self._rule, self.max_objects, areas
+            )
 
     def process(self, batch: Batch) -> None:
         if self._parent_labels is None:
             self._add_to_frames(batch)
         else:
             self._add_children(batch)
+        # Later stages can rely on its columns, even in a batch in which it found nothing.
+        for name in self._detector.columns:
+            if name not in batch.objects:
+                shape, known = self._example[name].shape[1:], KNOWN_COLUMNS[name]
+                batch.objects[name] = np.full(
+                    (len(batch.objects), *shape), known.blank, known.dtype
+                )
 
     def track_ended(self, batch: Batch, end: Event) -> None:
         """Its children end with it, so that later stages can forget them."""
@@ -93,7 +106,7 @@ class Detect(Detector, Stage):
 
     def _load(self, setup: Setup) -> None:
         try:
-            self._detector = detector = DetectorModel(self, setup)
+            self._detector = detector = detector_for(self, setup)
             self._rule = detector.rule(self.keep, None, None)
         except (ModelError, UsageError) as error:  # their advice names the first detector's options
             advice = str(error).replace("--detector-", "--detect-").replace("Detector(", "Detect(")
