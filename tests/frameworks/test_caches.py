@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.frameworks import assert_close, library
+from support.graphs import write_onnx
 
 import cotenant
 from cotenant.backends.tensorrt.builder import EngineRecipe
@@ -150,6 +151,25 @@ def test_the_whole_model_needs_no_example_and_gives_its_cache(whisper):
     decoder = cotenant.load(whisper, part="decoder", device="cpu")
     for steps in decoder.steps(first), padded_steps(decoder, first):
         assert_close(logits_by_steps(steps, (4, 5, 8)), logits_at_once(whisper)[:, 3:])
+
+
+@pytest.mark.parametrize(("name", "count"), [("Bart", 1), ("T5", 2)])
+def test_a_whole_text_model_takes_decoder_ids_only_if_it_must(name, count):
+    whole = cotenant.load(tiny(f"{name}ForConditionalGeneration"), device="cpu")
+    assert len(whole.inputs) == count
+    assert whole({spec.name: TOKENS for spec in whole.inputs})["logits"].shape == (1, 8, 11)
+
+
+def test_a_cache_with_optimums_names_is_carried(tmp_path, device):
+    text = """g (float[n,1] x, float[n,t] "past_key_values.0.key")
+        => (float[n,1] total, float[n,u] "present.0.key") {
+        "present.0.key" = Concat<axis = 1>("past_key_values.0.key", x)
+        total = ReduceSum("present.0.key", axes)
+    }"""
+    path = write_onnx(tmp_path / "m.onnx", text, axes=np.array([1]))
+    steps = cotenant.load(path, device=device, backend="onnxruntime").steps()
+    totals = [steps(np.float32([[1], [10]]))["total"].ravel().tolist() for _ in range(3)]
+    assert (totals, steps.length) == ([[1, 10], [2, 20], [3, 30]], 3)
 
 
 def test_rows_of_several_lengths_are_padded_on_the_left():

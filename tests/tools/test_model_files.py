@@ -3,9 +3,13 @@
 import numpy as np
 import onnx
 import pytest
+from support.frameworks import assert_close, library
 from support.graphs import random_weights, reference, write_onnx
 
 import cotenant
+from cotenant.graph import large_models
+from cotenant.graph.onnx_model import OnnxModel
+from cotenant.models.model import residency_of
 
 X = random_weights(1, 3, 16, 16)
 
@@ -88,6 +92,11 @@ def test_an_input_with_a_default_can_be_set(tmp_path):
     two, three = (write_onnx(tmp_path / f"{k}.onnx", text, k=np.float32([k])) for k in (2, 3))
     inputs = {"x": np.float32([1, 2]), "k": np.float32([5])}
     assert run(two, inputs["x"]).tolist() == [2, 4]
+    with cotenant.load(two, device="cpu", example_inputs=inputs["x"]) as model:
+        calls = inputs, inputs["x"], {**inputs, "k": np.float32([7])}
+        assert [model(each)["y"].tolist() for each in calls] == [[5, 10], [2, 4], [7, 14]]
+    with pytest.raises(cotenant.ModelError, match="closed"):
+        model(inputs)
     assert run(two, inputs, shapes={"k": (1,)}).tolist() == [5, 10]
     assert run(two, inputs, example_inputs=inputs).tolist() == [5, 10]
     assert "Inputs with defaults: k: float32 [1]" in str(cotenant.inspect(two, device="cpu"))
@@ -109,3 +118,48 @@ def test_inspect_looks_inside_branches_and_names_dimensions(tmp_path, command):
     printed = command("inspect", path, "--device=cpu").out
     assert "Input x: float32 [batch, ?, 2]" in printed
     assert "Inside If 'merge' then_branch: 2 parameters; 1 Mul" in printed
+
+
+def test_a_large_model_keeps_its_weights_apart(tmp_path, monkeypatch):
+    """With a low limit, since a model of 2 GB would take a minute."""
+    text = "g (float[1,40] x) => (float[1,40] y) { h = MatMul(x, a)\n y = MatMul(h, b) }"
+    a, b, x = random_weights(40, 50), random_weights(50, 40), random_weights(2, 40)
+    path, other = (write_onnx(tmp_path / f"{k}.onnx", text, a=a, b=k * b) for k in (1, 2))
+    monkeypatch.setattr(large_models, "MOST_BYTES", 1000)
+    assert len(OnnxModel.read(path).serialize()) < 1000
+    assert OnnxModel.read(path).digest != OnnxModel.read(other).digest
+
+    built = cotenant.build(path, tmp_path / "out.onnx", shapes={"x": ((1, 40), (2, 40), (4, 40))})
+    assert (tmp_path / "out.onnx.data").stat().st_size > a.nbytes + b.nbytes
+    assert_close(run(built.path, x), x @ a @ b)
+    assert cotenant.compare(built.path, device="cpu", precision="fp16", layers=True).passed
+    library("tensorrt_rtx")
+    assert cotenant.build(path, tmp_path / "out.engine").size_bytes > a.nbytes + b.nbytes
+
+
+def test_threads_are_set_for_onnx_runtime(convolution, command):
+    with cotenant.load(convolution, device="cpu", threads=3) as model:
+        assert residency_of(model).runner.session.get_session_options().intra_op_num_threads == 3
+    assert "threads is 0" in command("inspect", convolution, "--cpu-threads=0").err
+    with pytest.raises(cotenant.UsageError, match="whole process"):
+        cotenant.load(library("torch").nn.ReLU(), device="cpu", threads=1)
+
+
+@pytest.mark.parametrize("kind", ["onnx", "torch"])
+def test_the_tools_take_a_loaded_model_and_leave_it_working(kind, convolution):
+    source = convolution if kind == "onnx" else library("torch").nn.Conv2d(3, 2, 3)
+    model = cotenant.load(source, device="cpu", precision="fp16", example_inputs=X)
+    before = model(X)
+    found = cotenant.inspect(model)
+    assert (found.placement, found.inputs) == (model.placement, model.inputs)
+    (timed,) = cotenant.profile(model, duration_seconds=0, warm_up_seconds=0).profiles
+    assert (str(timed.placement), timed.inputs[0].shape) == (str(model.placement), X.shape)
+    assert timed.layers
+    compared = cotenant.compare(model)
+    assert compared.passed
+    assert ("fp16" in compared.candidate, "fp32" in compared.reference) == (True, True)
+    assert "fp16" in cotenant.compare(source, model, inputs=X, device="cpu").reference
+    np.testing.assert_equal(model(X), before)
+    model.close()
+    with pytest.raises(cotenant.ModelError, match="closed"):
+        cotenant.profile(model)

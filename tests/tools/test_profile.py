@@ -171,8 +171,3 @@ def test_a_fixed_batch_is_rewritten(tmp_path):
     path = write_convolution(tmp_path / "m.onnx", batch=1)
     (found,) = profile(path, shapes={"x": (4, 3, 16, 16)}, **QUICK).profiles
     assert found.outputs["y"].shape == (4, 4)
-
-
-def test_a_loaded_model_is_refused(convolution):
-    with pytest.raises(cotenant.UsageError, match="loaded already"):
-        profile(cotenant.load(convolution, device="cpu"))

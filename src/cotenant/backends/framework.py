@@ -42,6 +42,10 @@ class FrameworkModel(ABC):
             given = {spec.name: array for spec, array in zip(self.inputs, given, strict=True)}
         return name_inputs(self.inputs, given)
 
+    def held_by(self, runner: Runner) -> "FrameworkModel":
+        """The model to keep for as long as `runner` lives. It refers to nothing of the user's."""
+        return self
+
     @abstractmethod
     def why_not_on(self, gpu: Gpu) -> str | None:
         """What keeps the framework from using `gpu`, if anything does."""

@@ -25,6 +25,7 @@ BACKENDS: tuple[str, ...] = get_args(Backend)
 PARTS: tuple[str, ...] = get_args(Part)
 ONNX_BACKENDS = ("tensorrt", "onnxruntime")
 PRECISIONS: tuple[str, ...] = get_args(Precision)
+_MOST_THREADS = 1024
 
 
 class BasicKeywords(TypedDict, total=False):
@@ -40,6 +41,7 @@ class ToolKeywords(BasicKeywords, total=False):
     input_names: Sequence[str]
     output_names: Sequence[str]
     part: Part | None
+    threads: int | None
 
 
 class PipelineKeywords(BasicKeywords, total=False):
@@ -69,6 +71,7 @@ class LoadOptions:
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
     part: Part | None = None
+    threads: int | None = None
     # The rest are set by pipelines and tools, and are no keywords of `load`.
     # What came of the calibration, or a function that calibrates a model once it is ONNX.
     quantised: Quantised | Callable[[OnnxModel], Quantised] | None = None
@@ -82,6 +85,12 @@ class LoadOptions:
         check_choice("precision", self.precision, PRECISIONS)
         if self.part is not None:
             check_choice("part", self.part, PARTS)
+        if self.threads is not None and not (
+            isinstance(self.threads, numbers.Integral) and 1 <= self.threads <= _MOST_THREADS
+        ):
+            raise UsageError(
+                f"threads is {self.threads!r}. Give a whole number from 1 to {_MOST_THREADS:,}."
+            )
         if self.backend == "tensorrt" and self.device == "cpu":
             raise UsageError("TensorRT runs only on a GPU. Choose another backend or device.")
         if not isinstance(self.trust_code, bool):  # the text "false" would count as consent

@@ -29,6 +29,7 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     plugins = "--plugins", "--staticPlugins", "--dynamicPlugins"
     add(*plugins, action="append", default=[], metavar="LIBRARY", help="of TensorRT plugins")
     add("--trust-code", action="store_true", help="allow a file that runs code as it is read")
+    add("--cpu-threads", type=int, dest="threads", metavar="N", help="for ONNX Runtime on the CPU")
     add("--part", choices=PARTS, help="of a transformers model that generates text")
     about = "for int8: a video, a folder of images, or inputs as .npy or .npz; may be repeated"
     add("--calibration", "--calib", action="append", metavar="PATH", help=about)

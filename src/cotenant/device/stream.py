@@ -163,6 +163,9 @@ class CpuStream(Stream):
     device = CPU
     xp = np
 
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads  # that one call of a model may use; None leaves it to the backend
+
     def __enter__(self) -> Stream:
         return self
 

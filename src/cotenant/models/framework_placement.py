@@ -42,6 +42,11 @@ def start_in_framework(model: FrameworkModel, options: LoadOptions, stream: Stre
             )
         notes.append(f"It runs on the CPU, because {obstacle}.")
         stream = CPU.stream()
+    if options.threads and stream.device is CPU:
+        raise UsageError(
+            f"{model.title} has one count of threads for the whole process, so {model.name} cannot "
+            "have its own. Set that in the framework, or choose the backend onnxruntime."
+        )
     notes.append(f"It runs in {model.title}.")
 
     samples = Samples(model, options)

@@ -17,12 +17,13 @@ from cotenant.backends.tensorrt import engine_file
 from cotenant.backends.tensorrt.loader import start_engine_file
 from cotenant.device.gpu import Gpu
 from cotenant.device.selection import choose_device
-from cotenant.device.stream import CPU, Stream
+from cotenant.device.stream import CPU, CpuStream, Stream
 from cotenant.errors import DeviceError, UsageError
 from cotenant.graph.dimension_ranges import completed_ranges
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.models import framework_sources
 from cotenant.models.batching import BatchingModel, options_for_batches
+from cotenant.models.default_inputs import ModelWithDefaults
 from cotenant.models.framework_export import export_checked
 from cotenant.models.framework_placement import start_in_framework
 from cotenant.models.framework_samples import LearningResidency
@@ -64,7 +65,10 @@ def resolve(source: Any, backend: Backend = "auto") -> Any:
 
 
 def load_with(source: Any, options: LoadOptions) -> Model:
-    return Model(_take_residence(resolve(source, options.backend), options))
+    residency = _take_residence(resolve(source, options.backend), options)
+    if residency.onnx and residency.onnx.inputs_with_defaults:
+        return ModelWithDefaults(residency, residency.onnx, load_with)
+    return Model(residency)
 
 
 def load_for_many_callers(source: Any, options: LoadOptions, max_batch: int) -> Model:
@@ -82,7 +86,7 @@ def _take_residence(source: Any, options: LoadOptions) -> Residency:
             f"{choice.reason} On the CPU, load the ONNX file with the backend 'auto'."
         )
 
-    stream = choice.device.stream()
+    stream = CpuStream(options.threads) if choice.device is CPU else choice.device.stream()
     used_before = choice.device.used_bytes()
     notes = [choice.reason]
     runner = None
@@ -102,13 +106,13 @@ def _take_residence(source: Any, options: LoadOptions) -> Residency:
             stream.close()
     runner.notes[:0] = notes
 
+    if isinstance(source, FrameworkModel):
+        source = source.held_by(runner)
     device = runner.stream.device
     if options.cuda_graph and device is not CPU:
         runner = GraphRunner(runner, options.graph_count)
     kind = Residency if runner.outputs else LearningResidency
-    residency = kind(
-        source.name, runner, options, source if isinstance(source, OnnxModel) else None
-    )
+    residency = kind(source, runner, options)
     if isinstance(device, Gpu):
         residency.gpu_bytes = max(device.used_bytes() - used_before, 0)
         device.tenants.add(residency)
@@ -124,7 +128,7 @@ def _opened(source: Any, options: LoadOptions) -> OnnxModel | Path | FrameworkMo
             f"input_names and output_names are for TensorFlow models, and {source.name} is not "
             "one. Leave them out."
         )
-    if options.part != getattr(source, "part", None):
+    if options.part and options.part != getattr(source, "part", None):
         raise UsageError(
             f"part is for transformers models that generate text, and {source.name} is not one. "
             "Leave it out."

@@ -11,7 +11,8 @@ from cotenant.backends.cuda_graph import GraphRunner
 from cotenant.backends.runner import Piece, Runner
 from cotenant.device.exchange import Tensors, call_with
 from cotenant.device.gpu import Gpu
-from cotenant.errors import DeviceError, ModelError
+from cotenant.errors import DeviceError, InputError, ModelError
+from cotenant.graph.onnx_model import OnnxModel
 from cotenant.lifetime import abandon, park_if_exiting, release_with
 from cotenant.locks import ForkAwareLock
 from cotenant.models.async_calls import AsyncCalls
@@ -20,8 +21,10 @@ from cotenant.models.steps import Steps
 from cotenant.tensors import TensorSpec, check_arrays, name_inputs
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from cotenant.backends.framework import FrameworkModel
     from cotenant.backends.options import LoadOptions
-    from cotenant.graph.onnx_model import OnnxModel
 
 _MAX_SIGNATURES = 256
 
@@ -44,16 +47,21 @@ class Residency:
     """What a `Model` holds. It is apart from the model so that it can be released after it."""
 
     def __init__(
-        self, name: str, runner: Runner, options: LoadOptions, onnx: OnnxModel | None
+        self, source: OnnxModel | FrameworkModel | Path, runner: Runner, options: LoadOptions
     ) -> None:
-        self.name = name
+        self.name = source.name
         self.runner = runner
         self.options = options
-        self.onnx = onnx  # what it was loaded from, so that a pipeline can ask for other batches
+        # What it was loaded from, so that a pipeline or a tool can load it in another way.
+        self.source: OnnxModel | FrameworkModel | Path | None = source
         self.gpu_bytes = 0
         self._lock = ForkAwareLock()
         self._is_closed = False
         self._checked_signatures: set[object] = set()
+
+    @property
+    def onnx(self) -> OnnxModel | None:
+        return self.source if isinstance(self.source, OnnxModel) else None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[Runner]:
@@ -87,7 +95,7 @@ class Residency:
         stream = self.runner.stream
         with self._lock:
             self._is_closed = True
-            self.onnx, self.gpu_bytes = None, 0
+            self.source, self.gpu_bytes = None, 0
             if isinstance(stream.device, Gpu):
                 stream.device.tenants.discard(self)
             try:
@@ -150,6 +158,8 @@ class Model:
                 "past..." takes the output "present..." without being named here.
         """
         has_graph = isinstance(self._residency.runner, GraphRunner)
+        if not isinstance(inputs, Mapping | None):
+            raise InputError("Give steps() a dict of the inputs that every step shares.")
         return Steps(self._residency, inputs or {}, carry or {}, prefers_fixed_shapes=has_graph)
 
     def close(self) -> None:

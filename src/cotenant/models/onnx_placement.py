@@ -12,7 +12,7 @@ from cotenant.backends.tensorrt.from_onnx import GrowingEngineRunner, first_rang
 from cotenant.backends.tensorrt.library import tensorrt
 from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.exchange import to_host
-from cotenant.device.stream import CPU, Stream
+from cotenant.device.stream import CPU, CpuStream, Stream
 from cotenant.errors import MissingExtraError, ModelError, UsageError
 from cotenant.graph.agreement import HostTensors
 from cotenant.graph.int8 import is_quantised
@@ -81,7 +81,8 @@ class _OnnxPlacer:
         if backend != "tensorrt":
             candidates.append(("ONNX Runtime on the GPU", start_onnxruntime, stream))
             if stream.device is not CPU and self._options.device == "auto":
-                candidates.append(("ONNX Runtime on the CPU", start_onnxruntime, CPU.stream()))
+                on_cpu = CpuStream(self._options.threads)
+                candidates.append(("ONNX Runtime on the CPU", start_onnxruntime, on_cpu))
         return candidates
 
     def _start_in_best_precision(self, start: Start, stream: Stream) -> Runner:

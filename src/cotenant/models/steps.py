@@ -7,12 +7,20 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cotenant.device.exchange import Tensors, call_with, to_host
 from cotenant.device.stream import Array
 from cotenant.errors import InputError, UsageError, unknown
 from cotenant.nested import PAST, PRESENT
-from cotenant.tensors import LEFT_PADDING, TensorSpec, check_arrays, flat_inputs, name_inputs
+from cotenant.tensors import (
+    LEFT_PADDING,
+    ShapeRange,
+    TensorSpec,
+    check_arrays,
+    flat_inputs,
+    name_inputs,
+)
 
 if TYPE_CHECKING:
     from cotenant.models.model import Residency
@@ -41,7 +49,7 @@ class Steps:
         self._specs = {spec.name: spec for spec in runner.inputs}
         self._carried = _carried(residency, carry)  # the output that replaces each such input
         given = dict(flat_inputs(runner.inputs, inputs))
-        self._padding = np.zeros(1, np.int64)
+        self._padding = None
         if LEFT_PADDING in given:
             self._padding = to_host({LEFT_PADDING: given.pop(LEFT_PADDING)})[LEFT_PADDING]
 
@@ -50,14 +58,7 @@ class Steps:
             for name in self._carried
             if name not in carry and (axis := _length_axis(self._specs[name]))
         }
-        self._longest = min(
-            (
-                runner.shape_ranges[name].largest[axis]
-                for name, axis in self._length_axes.items()
-                if name in runner.shape_ranges
-            ),
-            default=0,  # for no limit
-        )
+        self._longest = _longest(self._length_axes, runner.shape_ranges)
         self._is_padded = bool(
             prefers_fixed_shapes and self._longest and LEFT_PADDING in self._specs
         )
@@ -93,8 +94,7 @@ class Steps:
         blank = self._length_in(held) - self._length
         arrays = {**inputs, **held}
         if LEFT_PADDING in self._specs:
-            padding = np.zeros(rows, np.int64) + self._padding + blank
-            arrays[LEFT_PADDING] = self._stream.upload(padding)
+            arrays[LEFT_PADDING] = self._stream.upload(self._padding_of(rows) + blank)
         outputs = dict(self._residency.run_checked(arrays))
 
         # The outputs are only lent. An empty one is a merged decoder's way to say "as before".
@@ -126,6 +126,13 @@ class Steps:
                 self._last(name, zeros, self._length)[...] = held[name]
             held[name] = zeros
         return held
+
+    def _padding_of(self, rows: int) -> NDArray[np.int64]:
+        if self._padding is None:
+            return np.zeros(rows, np.int64)
+        if self._padding.shape != (rows,):
+            raise InputError(f"{LEFT_PADDING!r} needs one number for each of the {rows} rows.")
+        return self._padding
 
     def _check_room(self, length: int) -> None:
         if self._longest and length > self._longest + 1:
@@ -166,6 +173,12 @@ def _carried(residency: Residency, carry: Mapping[str, str]) -> dict[str, str]:
             "carry={'state': 'new_state'}."
         )
     return carried
+
+
+def _longest(length_axes: Mapping[str, int], ranges: Mapping[str, ShapeRange]) -> int:
+    """The most tokens that the first cache may hold as an input, or 0 if it has no limit."""
+    name = next(iter(length_axes), "")
+    return ranges[name].largest[length_axes[name]] if name in ranges else 0
 
 
 def _length_axis(spec: TensorSpec) -> int:

@@ -143,10 +143,10 @@ def _keep_onnx(source: Any, model: OnnxModel, notes: list[str], out: Path) -> Bu
     if model.is_large:
         weights = FileClaims(files_named([source])).claim(weights_beside(out))
         notes.append(f"Its weights are over 2 GB, so keep {weights} beside it.")
-    write_onnx(model, out)
+    size_bytes = write_onnx(model, out)
     precision = "fp16" if has_fp16_weights(model) else "fp32"
     ranges = completed_ranges(model, {})
-    return Build(out, out.stat().st_size, "ONNX", precision, ranges, tuple(notes))
+    return Build(out, size_bytes, "ONNX", precision, ranges, tuple(notes))
 
 
 def _gpu_of(stream: Stream) -> Gpu | None:

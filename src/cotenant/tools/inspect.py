@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 from typing_extensions import Unpack
 
+from cotenant.backends.framework import FrameworkModel
 from cotenant.backends.onnxruntime.runner import CpuRunner
 from cotenant.backends.options import LoadOptions, ToolKeywords
 from cotenant.backends.split import SplitRunner
@@ -20,6 +21,7 @@ from cotenant.backends.tensorrt.library import tensorrt
 from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Device
 from cotenant.errors import CotenantError, DeviceError, MissingExtraError, ModelError, UsageError
+from cotenant.graph.dimension_ranges import completed_ranges
 from cotenant.graph.onnx_model import OnnxModel, all_graphs
 from cotenant.graph.precision import has_fp16_weights
 from cotenant.models.loading import load_with, resolve
@@ -28,6 +30,7 @@ from cotenant.picture_models.picture_input import PictureInput
 from cotenant.picture_models.trial import Trial
 from cotenant.tables import printable, shortened
 from cotenant.tensors import ShapeRange, TensorSpec
+from cotenant.tools.loaded_models import source_of
 from cotenant.vision.heads import recognise
 from cotenant.vision.heads.head import DEFAULT_SIZE
 from cotenant.vision.labels import literal
@@ -107,11 +110,13 @@ def _counts(operators: Mapping[str, int]) -> str:
 
 
 def inspect(model: Any, **options: Unpack[ToolKeywords]) -> Inspection:
-    """Describe anything that `load` takes. No engine is built."""
+    """Describe a loaded model, or anything that `load` takes. No engine is built."""
     return inspect_with(model, LoadOptions().updated(options, ToolKeywords))
 
 
 def inspect_with(source: Any, options: LoadOptions) -> Inspection:
+    if isinstance(source, Model):
+        return _of_model(source)
     source = resolve(source)
     if isinstance(source, OnnxModel):
         return _of_onnx(source, options)
@@ -129,38 +134,51 @@ def inspect_with(source: Any, options: LoadOptions) -> Inspection:
 
 def _of_loaded(source: Any, options: LoadOptions) -> Inspection:
     with load_with(source, options) as model:
-        runner = residency_of(model).runner
-        found = Inspection(
-            name=residency_of(model).name,
-            format=f"a {runner.backend} model",
-            inputs=model.inputs,
-            outputs=model.outputs,
-            shape_ranges=runner.shape_ranges,
-            metadata=runner.metadata,
-            placement=model.placement,
-        )
-        return _with_family(found, model)
+        return _of_model(model)
 
 
-def _of_onnx(model: OnnxModel, options: LoadOptions) -> Inspection:
+def _of_model(model: Model) -> Inspection:
+    source, residency = source_of(model), residency_of(model)
+    found = Inspection(name=residency.name, format=f"a {model.placement.backend} model")
+    found = dataclasses.replace(
+        _of_graph(source) if isinstance(source, OnnxModel) else found,
+        inputs=model.inputs,
+        outputs=model.outputs,
+        dimension_names=_named_dimensions(source),
+        shape_ranges=residency.runner.shape_ranges,
+        metadata=residency.runner.metadata,
+        placement=model.placement,
+    )
+    return _with_family(found, model)
+
+
+def _named_dimensions(source: OnnxModel | FrameworkModel | Path) -> dict[str, tuple[str, ...]]:
+    if isinstance(source, Path):
+        return {}
+    return {name: names for name, names in source.dimension_names.items() if any(names)}
+
+
+def _of_graph(model: OnnxModel) -> Inspection:
     proto = model.proto
     opsets = ", ".join(f"{each.domain} {each.version}".strip() for each in proto.opset_import)
     producer = f"{proto.producer_name} {proto.producer_version}".strip()
-    found = Inspection(
+    return Inspection(
         name=model.name,
         format=f"ONNX, opset {opsets}" + (f", written by {producer}" if producer else ""),
         inputs=model.inputs,
         outputs=model.outputs,
         inputs_with_defaults=model.inputs_with_defaults,
-        dimension_names={
-            name: names for name, names in model.dimension_names.items() if any(names)
-        },
+        dimension_names=_named_dimensions(model),
+        shape_ranges=completed_ranges(model, {}),
         operators=_operators(proto.graph),
         parameters=_parameters(proto.graph),
         subgraphs=tuple(_subgraphs(proto.graph)),
         metadata=model.metadata,
     )
-    choice = choose_device(options.device)
+
+
+def _of_onnx(model: OnnxModel, options: LoadOptions) -> Inspection:
+    found, choice = _of_graph(model), choose_device(options.device)
     backend, reason = "onnxruntime", choice.reason
     if choice.device is not CPU:
         backend, why = gpu_backend(model, choice.device, options)
@@ -208,7 +226,8 @@ def gpu_backend(model: OnnxModel, device: Device, options: LoadOptions) -> tuple
         return "onnxruntime", f"{error}."
     except (ModelError, MissingExtraError) as error:
         return "onnxruntime", f"TensorRT would be passed over: {error}."
-    if unsized := [str(spec) for spec in model.inputs if None in spec.shape[1:]]:
+    stated = completed_ranges(model, {})
+    if unsized := [str(s) for s in model.inputs if None in s.shape[1:] and s.name not in stated]:
         return "onnxruntime", f"{library.title} would take it, given the sizes of {unsized[0]}."
     return "tensorrt", f"{library.title} accepts every operator."
 

@@ -30,6 +30,7 @@ def load(model: Any, *, max_batch: int | None = None, **options: Unpack[LoadKeyw
         example_inputs: Real inputs, to check rewrites with and to size an engine by.
         plugins: Shared libraries of TensorRT plugins.
         cuda_graph: Replay the model's launches as one graph, which helps small models most.
+        threads: How many threads one call may use, in ONNX Runtime on the CPU.
         trust_code: Allow a file that runs code, or is unpickled, as it is read.
         input_names: The tensors of a frozen TensorFlow graph to feed, if not its placeholders.
         output_names: The tensors of a TensorFlow model to return, if not all of its results.

@@ -31,7 +31,8 @@ def checked_onnx(
     return RewriteCheck(model, ranges, options.example_inputs).reshaped(notes), notes
 
 
-def write_onnx(model: OnnxModel, out: Path) -> None:
+def write_onnx(model: OnnxModel, out: Path) -> int:
+    """Returns the bytes written, in one file or two."""
     weights = large_models.weights_beside(out)
     if model.is_large:
         try:
@@ -42,4 +43,6 @@ def write_onnx(model: OnnxModel, out: Path) -> None:
             raise OutputError(
                 f"Cannot write {weights}: {error.strerror}. Choose another place."
             ) from None
-    write_whole(out, model.serialize(weights.name))
+    content = model.serialize(weights.name)
+    write_whole(out, content)
+    return len(content) + (weights.stat().st_size if model.is_large else 0)

@@ -17,16 +17,17 @@ from cotenant.tensors import ShapeRange
 from cotenant.tools.array_files import is_path
 from cotenant.tools.calibration import with_calibration
 from cotenant.tools.inputs import Inputs, Needs, Request, choose_inputs
+from cotenant.tools.loaded_models import options_of, request_of, source_of
 from cotenant.tools.needs import needs_of_file, needs_of_runner
 
 
 class Subject:
     def __init__(self, source: Any, options: LoadOptions, request: Request) -> None:
-        if isinstance(source, Model):
-            raise UsageError(
-                f"{source!r} is loaded already. Give what it was loaded from, with its options."
-            )
-        self._given, self._source = source, resolve(source)
+        self._given = source
+        self._loaded = source if isinstance(source, Model) else None
+        if self._loaded:
+            source = source_of(self._loaded)
+        self._source = resolve(source)
         # An engine tells nothing until it is loaded.
         self.file: OnnxModel | FrameworkModel | None = None
         if isinstance(self._source, OnnxModel):
@@ -47,9 +48,17 @@ class Subject:
             return Path(ours).resolve() == Path(theirs).resolve()
         return ours is theirs
 
+    def options_for(self, asked: LoadOptions) -> LoadOptions:
+        return options_of(self._loaded, asked) if self._loaded else asked
+
+    def request_for(self, asked: Request) -> Request:
+        return request_of(self._loaded, asked) if self._loaded else asked
+
     def needs(self, options: LoadOptions) -> Needs:
         if self.file:
             return needs_of_file(self.file)
+        if self._loaded:
+            return needs_of_model(self._loaded)
         with load_with(self._source, options) as model:
             return needs_of_model(model)
 

@@ -19,7 +19,7 @@ from cotenant.device.cuda_stream import CaptureError, CudaStream
 from cotenant.device.exchange import Tensors
 from cotenant.device.host import this_host, why_onnxruntime_cannot_use
 from cotenant.device.in_place import Addresses, Layouts, call_in_place, layouts_of
-from cotenant.device.stream import Stream
+from cotenant.device.stream import CpuStream, Stream
 from cotenant.errors import ModelError
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import has_fp16_weights
@@ -67,9 +67,16 @@ class OnnxRuntimeRunner(Runner):
 
 
 class CpuRunner(OnnxRuntimeRunner):
+    stream: CpuStream
+
     def __init__(self, model: OnnxModel, stream: Stream) -> None:
         super().__init__(model, stream)
         self.session = self._open([_CPU_PROVIDER])
+
+    def session_options(self) -> Any:
+        options = super().session_options()
+        options.intra_op_num_threads = self.stream.threads or 0
+        return options
 
     def run(self, inputs: Tensors) -> Tensors:
         try:

@@ -13,7 +13,7 @@ import torch
 from cotenant.backends.framework import explained, hushed
 from cotenant.backends.options import LoadOptions
 from cotenant.backends.torch.model import TorchModel
-from cotenant.backends.torch.parts import can_generate, generates_from_encoder, part_of, whole_model
+from cotenant.backends.torch.parts import can_generate, needs_decoder_input, part_of, whole_model
 from cotenant.errors import ModelError
 from cotenant.extras import require
 from cotenant.tensors import TensorSpec
@@ -43,7 +43,7 @@ def read_torchscript(path: Path, options: LoadOptions) -> TorchModel:
 def read_module(module: Any, name: str, options: LoadOptions) -> TorchModel:
     if options.part and can_generate(module):
         return part_of(module, name, options.part)
-    if options.example_inputs is None and generates_from_encoder(module):
+    if options.example_inputs is None and needs_decoder_input(module):
         return whole_model(module, name)
     return TorchModel.of_module(module, name, options.example_inputs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 import os
@@ -47,6 +48,7 @@ class TorchModel(FrameworkModel):
         super().__init__(name, tuple(TensorSpec(n, np.dtype(np.float32), ()) for n in names))
         self.module = module
         self.calling = calling
+        self._is_halved = False  # whether `module` is a runner's fp16 copy of one in fp32
 
     @classmethod
     def of_module(cls, module: Any, name: str, example: Any) -> TorchModel:
@@ -88,6 +90,12 @@ class TorchModel(FrameworkModel):
             given = self.calling.tensors_in(_arguments(self.calling, given))
         return super().name_example(given)
 
+    def held_by(self, runner: Runner) -> TorchModel:
+        assert isinstance(runner, TorchRunner)
+        held = copy.copy(self)
+        held.module, held._is_halved = runner.module, runner.is_halved
+        return held
+
     def why_not_on(self, gpu: Gpu) -> str | None:
         if not (torch.version.cuda and torch.backends.cuda.is_built()):
             return f"{self.title} is built without CUDA; install a CUDA build from pytorch.org"
@@ -122,7 +130,8 @@ class TorchModel(FrameworkModel):
             hushed("torch"),
             torch.inference_mode(False),
         ):
-            return private_copy(self.module, torch.device(device), fp16=fp16)
+            module = private_copy(self.module, torch.device(device), fp16=fp16)
+            return module.float() if self._is_halved and not fp16 else module
 
 
 def _calling(parameters: Sequence[_Parameter], example: Any) -> Calling:

@@ -25,8 +25,18 @@ _TRIAL_TOLERANCE = 0.01  # of how much the logits vary
 TorchTensors = dict[str, Any]
 
 
-def generates_from_encoder(module: Any) -> bool:
-    return can_generate(module) and module.config.is_encoder_decoder
+def needs_decoder_input(module: Any) -> bool:
+    """Most with an encoder do, but some, such as BART, make it from the encoder's."""
+    if not (can_generate(module) and module.config.is_encoder_decoder):
+        return False
+    if module.main_input_name != "input_ids":
+        return True
+    try:
+        with torch.no_grad():
+            private_copy(module, torch.device("cpu"))(torch.tensor([_TRIAL_TOKENS]))
+    except (ValueError, TypeError):
+        return True
+    return False
 
 
 def whole_model(module: Any, name: str) -> TorchModel:

@@ -34,7 +34,7 @@ class TorchRunner(Runner):
         self, name: str, module: Any, calling: Calling, stream: Stream, *, fp16: bool
     ) -> None:
         super().__init__(stream)
-        self._name, self._module, self._calling, self._fp16 = name, module, calling, fp16
+        self._name, self.module, self._calling, self.is_halved = name, module, calling, fp16
         self._may_write_to_inputs = True  # until a call shows otherwise
         weight_types = {parameter.dtype for parameter in module.parameters()}
         self.precision = "fp16" if fp16 or torch.float16 in weight_types else "fp32"
@@ -56,27 +56,27 @@ class TorchRunner(Runner):
 
     def _call_sparing_inputs(self, tensors: TorchTensors) -> TorchTensors:
         """The inputs are the caller's own memory, and some modules begin with `x /= 255`."""
-        if self._fp16:
+        if self.is_halved:
             tensors = {n: t.half() if t.dtype == torch.float32 else t for n, t in tensors.items()}
         if not self._may_write_to_inputs:
-            return self._calling(self._module, tensors)
+            return self._calling(self.module, tensors)
         with torch.inference_mode(False), torch.no_grad():  # or writes would go uncounted
             copies = {name: tensor.clone() for name, tensor in tensors.items()}
             before = [*map(write_count, copies.values())]
-            outputs = self._calling(self._module, copies)
+            outputs = self._calling(self.module, copies)
         self._may_write_to_inputs = None in before or before != [*map(write_count, copies.values())]
         return outputs
 
     def _plain(self, name: str, tensor: Any) -> Any:
-        if tensor.dtype == torch.bfloat16 or (self._fp16 and tensor.dtype == torch.float16):
+        if tensor.dtype == torch.bfloat16 or (self.is_halved and tensor.dtype == torch.float16):
             tensor = tensor.float()
         if tensor.dtype not in NUMPY_TYPES:
             raise TypeError(f"its output {name!r} is {tensor.dtype}, which is not supported")
         return tensor.contiguous()
 
     def close(self) -> None:
-        if self._module is not None:
-            module, self._module = weakref.ref(self._module), None
+        if self.module is not None:
+            module, self.module = weakref.ref(self.module), None
             if module() is not None:  # it refers to itself
                 gc.collect()
 

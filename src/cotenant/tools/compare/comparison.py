@@ -15,6 +15,7 @@ from cotenant.backends.options import (
 )
 from cotenant.errors import InputError
 from cotenant.graph.trial_inputs import generated_like
+from cotenant.models.model import Model
 from cotenant.tools.compare.differences import Comparison
 from cotenant.tools.compare.limits import Gate, Limit
 from cotenant.tools.compare.samples import Sample, samples_of
@@ -96,8 +97,12 @@ def compare_with(
     samples = samples_of(request.values)
     request = samples[0].within(request)
     subject = other = Subject(source, options, request)
+    options, request = subject.options_for(options), subject.request_for(request)
     if reference_source is not None:
         other = Subject(reference_source, reference_options, request)
+        reference_options = other.options_for(reference_options)
+    if isinstance(reference_source, Model):
+        reference_device = reference_device or reference_options.device
     needs_gpu = other.file is None or reference_options.backend == "tensorrt"
     device = reference_device or ("auto" if needs_gpu else "cpu")
     candidate = Side(subject, options)

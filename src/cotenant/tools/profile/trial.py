@@ -41,13 +41,15 @@ class Trial:
     def __init__(
         self, job: Job, options: LoadOptions, settings: Settings, loaded: contextlib.ExitStack
     ) -> None:
-        self.subject, self.request, self.options = job.subject, job.request, options
+        options = job.subject.options_for(options)
+        self.subject, self.options = job.subject, options
+        self.request = job.subject.request_for(job.request)
         self.source = job.built_from or job.subject.file
         device = choose_device(options.device).device
         used_before = device.used_bytes()
         self.lanes: list[Lane] = []
         for _ in range(settings.streams):
-            model, inputs = self.subject.load(options, job.request)
+            model, inputs = self.subject.load(options, self.request)
             loaded.enter_context(model)
             with inputs.explaining_failure():
                 self.lanes.append(Lane(model, inputs.arrays, settings))
