@@ -10,6 +10,7 @@ from PIL import Image
 from support import plates
 from support.figures import write_yolo
 from support.frameworks import library
+from support.generators import tiny
 from support.graphs import random_weights, write_onnx
 
 import cotenant
@@ -295,6 +296,8 @@ VARIABLES = {
     **dict.fromkeys(["x", "images"], lambda _: images()),
     "image": lambda _: picture(),
     "module": lambda _: library("torch").nn.Conv2d(3, 4, 3),
+    "whisper": lambda _: tiny("WhisperForConditionalGeneration"),
+    "features": lambda _: np.zeros((1, 4, 10), np.float32),
     "model": lambda _: lambda batch: {"output": batch},
     "resize": lambda _: lambda frame: frame,
     # No more frames than a feed keeps, so that none can be dropped.

@@ -20,7 +20,7 @@ def run_with_no_rows(runner: Runner, inputs: Tensors, onnx: OnnxModel | None) ->
     stream = runner.stream
     if onnx is None or stream.device is CPU:
         return runner.run(inputs)
-    # An engine's profile rarely reaches down to 0, and an empty array on the GPU has no address.
+    # An engine's profile rarely reaches down to 0 along the first axis.
     on_host = {name: stream.fetch(array) for name, array in inputs.items()}
     answers = CpuRunner(onnx, CPU.stream()).run_on_cpu(on_host)
     return {name: stream.upload(array) for name, array in answers.items()}

@@ -157,10 +157,11 @@ class Model:
             carry: For an input, the output that it takes from the step before. An input
                 "past..." takes the output "present..." without being named here.
         """
-        has_graph = isinstance(self._residency.runner, GraphRunner)
         if not isinstance(inputs, Mapping | None):
             raise InputError("Give steps() a dict of the inputs that every step shares.")
-        return Steps(self._residency, inputs or {}, carry or {}, prefers_fixed_shapes=has_graph)
+        residency = self._residency
+        has_graph = isinstance(residency.runner, GraphRunner)
+        return Steps(self, residency, inputs or {}, carry or {}, prefers_fixed_shapes=has_graph)
 
     def close(self) -> None:
         """Free the model's memory now, rather than when it is no longer referred to."""

@@ -23,7 +23,7 @@ from cotenant.tensors import (
 )
 
 if TYPE_CHECKING:
-    from cotenant.models.model import Residency
+    from cotenant.models.model import Model, Residency
 
 # Optimum's "past_key_values.0.key" comes out as "present.0.key".
 _CACHE_PREFIX = re.compile(rf"{PAST}(_key_values)?")
@@ -38,6 +38,7 @@ class Steps:
 
     def __init__(
         self,
+        model: Model,
         residency: Residency,
         inputs: Mapping[str, Any],
         carry: Mapping[str, str],
@@ -45,6 +46,7 @@ class Steps:
         prefers_fixed_shapes: bool,
     ) -> None:
         runner = residency.runner
+        self._model = model  # which would be closed if nothing referred to it
         self._residency, self._stream = residency, runner.stream
         self._specs = {spec.name: spec for spec in runner.inputs}
         self._carried = _carried(residency, carry)  # the output that replaces each such input
