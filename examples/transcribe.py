@@ -23,9 +23,8 @@ def read_features(path: str, processor: Any) -> Any:
     with av.open(path) as file:
         frames = [*file.decode(audio=0), None]  # the last flushes the resampler
     parts = [part.to_ndarray()[0] for frame in frames for part in resampler.resample(frame)]
-    return processor(
-        np.concatenate(parts), sampling_rate=16_000, return_tensors="pt"
-    ).input_features
+    samples = np.concatenate(parts)
+    return processor(samples, sampling_rate=16_000, return_tensors="pt").input_features
 
 
 def transcribe(features: Any, encoder: Any, decoder: Any, prompt: Any, config: Any) -> list[int]:
