@@ -35,6 +35,21 @@ class Events(cotenant.Sink):
         self.events += batch.events
 
 
+class TrueTracks(cotenant.Stage):
+    """Puts the labelled tracks in place of the tracker's, so that only the counting can err."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows = rows
+
+    def process(self, batch: cotenant.Batch) -> None:
+        numbers = [frame.index + 1 for frame in batch.frames]
+        rows = self.rows[np.isin(self.rows[:, 0], numbers)]
+        boxes = np.c_[rows[:, 2:4], rows[:, 2:4] + rows[:, 4:6]]
+        positions = np.searchsorted(numbers, rows[:, 0])
+        batch.objects = cotenant.Objects(frame=positions, box=boxes, track_id=rows[:, 1])
+        batch.ended_tracks.clear()
+
+
 def facts(sequence: Path) -> tuple[float, float, float]:
     """The width, the height and the frame rate."""
     info = configparser.ConfigParser()
@@ -70,13 +85,14 @@ def line_errors(pipeline: cotenant.Pipeline, detections: Path, shares: range) ->
     return wrong, true.total()
 
 
-def dwell_errors(pipeline: cotenant.Pipeline, sequence: Path) -> list[float]:
+def dwell_errors(sequence: Path, *, has_true_ids: bool) -> list[float]:
     """With the labels as detections: for each true stay of a second or more, the error in it."""
     width, height, rate = facts(sequence)
     left, right, top, bottom = 0.3 * width, 0.7 * width, 0.4 * height, 2 * height
     zones = {"middle": [(left, top), (right, top), (right, bottom), (left, bottom)]}
     rows, sink = labelled(sequence), Events()
-    with tempfile.TemporaryDirectory() as folder:
+    pipeline = cotenant.Pipeline(device="cpu", stages=[TrueTracks(rows)] if has_true_ids else [])
+    with pipeline, tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "labels.txt")
         np.savetxt(file, np.c_[rows, np.ones(len(rows))], "%g", ",")
         source = cotenant.Source(detections=file, zones=zones)
@@ -110,8 +126,9 @@ def main() -> None:
             for title, shares in LINES.items():
                 wrong, total = np.sum([line_errors(pipeline, f, shares) for f in files], axis=0)
                 print(f"{name}, {title}: an error of {wrong / total:.1%} in {total} crossings")
-            errors = np.concatenate([dwell_errors(pipeline, file.parent) for file in files])
-            print(f"{name}, a zone: {(errors <= 0.5).sum()} of {len(errors)} stays within 0.5 s")
+            for title, is_true in ("a zone", False), ("a zone and the labelled ids", True):
+                errors = np.hstack([dwell_errors(f.parent, has_true_ids=is_true) for f in files])
+                print(f"{name}, {title}: {sum(errors <= 0.5)} of {len(errors)} stays within 0.5 s")
 
 
 if __name__ == "__main__":
