@@ -100,8 +100,6 @@ class DetectorModel:
     def __init__(self, choice: Detector, setup: Setup) -> None:
         self._choice, options = choice, choice.load_options(setup.options)
         self.model = model = ImageModel(choice.model, options, choice.input_size)
-        if model.rehearsal:
-            model.rehearsal.finds_boxes = True
         exported_size = literal(model.metadata, "imgsz")
         self._size: Size | None = model.fixed_size or (exported_size and tuple(exported_size))
         size = self._size or DEFAULT_SIZE
@@ -119,6 +117,8 @@ class DetectorModel:
         self._rows, self._own_rows = _ROW_COUNTS[0], _own_rows(head, model.outputs)
         # Those of the table that it fills, beyond the basic ones.
         self.columns = ["landmarks"] * bool(head.landmark_count) + list(head.figures)
+        if model.rehearsal:
+            model.rehearsal.judge_by_boxes(has_figures=bool(self.columns))
         self._mask_samples = 0
         self._labels = np.array(self.labels, object)
         self._iou_threshold = _first(choice.iou_threshold, head.iou_threshold)

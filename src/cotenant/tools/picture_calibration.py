@@ -2,10 +2,7 @@
 
 import dataclasses
 
-import numpy as np
-
 from cotenant.backends.options import LoadOptions
-from cotenant.data.batch import Batch
 from cotenant.device.stream import CPU
 from cotenant.errors import ModelError, UsageError
 from cotenant.graph.int8 import Quantised
@@ -17,16 +14,7 @@ from cotenant.runtime.memory import USUAL_FRAME_SIZE
 from cotenant.runtime.stage import Plan, Setup, Stage
 from cotenant.stages.detector import DetectStage
 from cotenant.stages.features import Features
-
-
-class _WholePictures(Stage):
-    adds_labels = ("picture",)
-
-    def process(self, batch: Batch) -> None:
-        boxes = np.array([(0, 0, *frame.size) for frame in batch.frames], np.float32)
-        batch.add_objects(
-            frame=np.arange(len(batch)), box=boxes, score=1, label="picture", class_id=0
-        )
+from cotenant.stages.whole_frame import WholeFrameStage
 
 
 def quantise_on_pictures(original: OnnxModel, options: LoadOptions) -> Quantised:
@@ -47,7 +35,7 @@ def _stages_for(model: OnnxModel, setup: Setup) -> list[Stage]:
     except (ModelError, UsageError):
         pass
     try:
-        return [_WholePictures(), Features(model).open(setup)]
+        return [WholeFrameStage(), Features(model).open(setup)]
     except (ModelError, UsageError) as error:
         raise UsageError(
             f"{model.name} does not show how pictures are to be fed to it, so it cannot be "

@@ -13,6 +13,8 @@ from cotenant.graph.tensor_error import INT8, non_finite_fault
 Item = TypeVar("Item")
 
 LEAST_GROUPS, MOST_GROUPS = 8, 48
+# Of the boxes' loss. It is less than that of outputs, since tracks break where boxes flicker.
+BOX_TOLERANCE = 0.05
 
 
 class Loss(NamedTuple):
@@ -50,6 +52,10 @@ class Calibration:
     groups: Sequence[Sequence[Sample]]
     origin: str  # such as "48 frames of door.mp4"
     is_judged_by_boxes: bool = False
+
+    @property
+    def tolerance(self) -> float:
+        return BOX_TOLERANCE if self.is_judged_by_boxes else INT8.tolerance
 
 
 def evenly(items: Sequence[Item], most: int) -> list[Item]:

@@ -1,6 +1,7 @@
 """Calibrates a model on the CPU, and finds how many of its layers can bear INT8."""
 
 import bisect
+import contextlib
 import functools
 import logging
 import math
@@ -16,7 +17,6 @@ from cotenant.graph.agreement import HostTensors
 from cotenant.graph.int8 import Quantised, Quantiser, Ranges, Target
 from cotenant.graph.onnx_model import OnnxModel, remark_on_randomness
 from cotenant.graph.precision import has_fp16_weights, to_fp16
-from cotenant.graph.tensor_error import INT8
 from cotenant.graph.tiny_weights import without_tiny_weights
 from cotenant.models.int8.samples import LEAST_GROUPS, Calibration, Sample, evenly
 
@@ -26,7 +26,7 @@ _CHECKED_EVERY = 3  # one group in so many is kept from the calibration, for the
 _MOST_OUTPUT_BYTES = 512 << 20  # of the original's outputs, which are kept to compare with
 _CLIPPED_SHARE = 1e-5
 _MOST_BLOCKS = 24  # runs of layers, each of which costs a trial
-_RANKING_SAMPLES, _TUNING_SAMPLES = 4, 16
+_RANKING_SAMPLES, _TUNING_SAMPLES = 8, 32
 # Shares of the tolerance. The search aims lower than the check, and lower again if that fails.
 _AIMS = (0.8, 0.5, 0.25)
 OTHER_PRECISION = "Choose the precision auto, fp16 or fp32"
@@ -53,7 +53,7 @@ def runner_on_cpu(model: OnnxModel, target: Target) -> CpuRunner:
 
 def calibrate(original: OnnxModel, calibration: Calibration, target: Target) -> Quantised:
     """The model with as many layers in INT8 as pass the check, or else `ModelError`."""
-    name, origin = original.name, calibration.origin
+    name, origin, tolerance = original.name, calibration.origin, calibration.tolerance
     if original.is_large:
         raise ModelError(f"{name} is past the limit of 2 GB for INT8. {OTHER_PRECISION}.")
     quantiser = Quantiser(original, target)
@@ -68,19 +68,20 @@ def calibrate(original: OnnxModel, calibration: Calibration, target: Target) -> 
     search = _Search(quantiser, _ranges(quantiser, seen), seen, target)
     what = "boxes" if calibration.is_judged_by_boxes else "outputs"
     for aim in _AIMS:
-        layers = search.most_layers_within(aim * INT8.tolerance)
+        layers = search.most_layers_within(aim * tolerance)
         model = quantiser.quantise(layers, search.ranges)
-        if (error := _error(model, unseen, target)) <= INT8.tolerance:
+        if (error := _error(model, unseen, target)) <= tolerance:
             break
     else:
         raise ModelError(
             f"{name} fails the INT8 check on {origin}: even with only {len(layers)} of its "
             f"{len(quantiser.layers)} layers in INT8, its {what} differ by {error:.1%}, and the "
-            f"limit is {INT8.tolerance:.0%}. {remark_on_randomness(original) or OTHER_PRECISION}."
+            f"limit is {tolerance:.0%}. {remark_on_randomness(original) or OTHER_PRECISION}."
         )
     beside = ""
     if target != "cpu" and (halved := to_fp16(original)):
-        beside = f", and fp16's by {_error(halved, unseen, target):.1%}"
+        with contextlib.suppress(ModelError):  # the CPU cannot run every graph in fp16
+            beside = f", and fp16's by {_error(halved, unseen, target):.1%}"
     note = (
         f"{len(layers)} of its {len(quantiser.layers)} layers are in INT8, calibrated on {origin}. "
         f"On the third of those that was kept for the check, INT8's {what} differ from fp32's by "
