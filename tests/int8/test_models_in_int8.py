@@ -113,6 +113,18 @@ def test_a_sensitive_layer_stays_in_float(tmp_path):
         load(write_onnx(tmp_path / "m.onnx", text, **weights), x)
 
 
+@pytest.mark.parametrize("target", ["cpu", "tensorrt"])
+def test_rounded_weights_do_not_shift_the_average_output(target, tmp_path):
+    """The small weights all round to zero, in each of two groups."""
+    text = "g (float[N,32,8,8] x) => (float[N,4,8,8] y) { y = Conv<group=2>(x, w) }"
+    weights = np.tile(np.float32([1, *[0.003] * 15]), (4, 1))[..., None, None]
+    path = write_onnx(tmp_path / "m.onnx", text, w=weights)
+    x = np.random.default_rng(0).random((12, 32, 8, 8), np.float32)
+    x[:, 17:] /= 4
+    found = reference(calibrated(path, x, target).model.serialize(), x)
+    assert np.abs((found - reference(path, x)).mean((0, 2, 3))).max() < 0.002
+
+
 def test_it_is_checked_on_inputs_that_it_was_not_calibrated_on(network, arrays):
     brighter = arrays.copy()
     brighter[1::3] *= 20

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,17 +23,19 @@ from cotenant.graph.onnx_model import (
     sort_nodes,
 )
 from cotenant.graph.precision import to_fp16
+from cotenant.graph.statistics import Statistics, float_value
+from cotenant.graph.tensor_error import Values
 
 # TensorRT takes only symmetric ranges and a float bias. The CPU's integer kernels need each
 # layer's bias and output quantised too, and would otherwise compute in float.
 Target = Literal["tensorrt", "cpu"]
-Ranges = Mapping[str, tuple[float, float]]  # the lowest and the highest value of each tensor
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 _CLAMPS = ("Relu", "Clip")
 _QUANTISED = frozenset({"DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinearConv"})
 _PER_CHANNEL_OPSET = 13
 _FP16_SCALES_OPSET = 19
+_LEVELS, _REDUCED_LEVELS = 127, 64  # of a weight, on each side of zero
 _LEAST_RANGE = 2.5e-4  # so that the scale of a dead channel is still above zero in fp16
 
 
@@ -60,6 +62,7 @@ class Quantiser:
         self.model = _at_opset(original, _PER_CHANNEL_OPSET)
         graph = self.model.proto.graph
         layers = _name_layers(graph)
+        self._weights = Constants(graph)
         self.layers = [node.name for node in layers]  # in the order in which they run
         # On the CPU, the range of a layer's output does the work of a clamp that follows it.
         made_by = {node.output[0]: node.name for node in layers if target == "cpu"}
@@ -68,38 +71,20 @@ class Quantiser:
         inputs = [node.input[0] for node in layers]
         self.tensors = list(dict.fromkeys([*inputs, *made_by, *(n.output[0] for n in clamps)]))
 
-    def with_extremes(self) -> OnnxModel:
-        """The model with one output, which has the lowest, highest and size of each of `tensors`.
-
-        They are reduced inside the graph, so that no activation outlives its run.
-        """
-        proto, make = self.model.copy_of_proto(), onnx.helper.make_node
-        graph, parts = proto.graph, []
-        graph.initializer.append(onnx.numpy_helper.from_array(np.array([1]), "extremes/shape"))
-        for name in self.tensors:
-            graph.node.extend(
-                [
-                    make("ReduceMin", [name], [f"{name}/lowest"], keepdims=0),
-                    make("ReduceMax", [name], [f"{name}/highest"], keepdims=0),
-                    make("Size", [name], [f"{name}/count"]),
-                    make("Cast", [f"{name}/count"], [f"{name}/size"], to=onnx.TensorProto.FLOAT),
-                ]
-            )
-            for scalar in f"{name}/lowest", f"{name}/highest", f"{name}/size":
-                parts.append(f"{scalar}/row")
-                graph.node.append(make("Reshape", [scalar, "extremes/shape"], parts[-1:]))
-        graph.node.append(make("Concat", parts, ["extremes"], axis=0))
-        replace_all(graph.output, [_float_value("extremes")])
-        return OnnxModel(proto, self.model.name)
-
-    def quantise(self, layers: Collection[str], ranges: Ranges) -> OnnxModel:
+    def quantise(self, layers: Collection[str], statistics: Statistics) -> OnnxModel:
         from onnxruntime.quantization import QDQQuantizer, QuantType, calibrate, quant_utils
 
         proto, is_for_cpu = self.model.copy_of_proto(), self._target == "cpu"
+        for node in proto.graph.node:
+            if node.op_type == "Conv" and node.name in layers:
+                levels = _REDUCED_LEVELS if is_for_cpu else _LEVELS
+                _correct_bias(
+                    proto.graph, node, self._weights, statistics.means[node.input[0]], levels
+                )
         # It asks shape inference only for these types, which are known.
-        replace_all(proto.graph.value_info, list(map(_float_value, self.tensors)))
+        replace_all(proto.graph.value_info, list(map(float_value, self.tensors)))
         quant_utils.add_infer_metadata(proto)
-        extremes = {name: tuple(map(np.float32, ranges[name])) for name in self.tensors}
+        extremes = {name: tuple(map(np.float32, statistics.ranges[name])) for name in self.tensors}
         with _without_root_logging():
             proto = QDQQuantizer(
                 proto,
@@ -123,6 +108,7 @@ class Quantiser:
         replace_all(proto.metadata_props, list(self.model.proto.metadata_props))
         del proto.graph.value_info[:]
         sort_nodes(proto.graph)
+        drop_unused(proto.graph)
         return OnnxModel(proto, self.model.name)
 
 
@@ -176,8 +162,22 @@ def _is_layer(node: onnx.NodeProto, constants: Constants) -> bool:
     return has_weights and (node.op_type != "MatMul" or constants[node.input[1]].ndim == 2)
 
 
-def _float_value(name: str) -> onnx.ValueInfoProto:
-    return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+def _correct_bias(
+    graph: onnx.GraphProto, conv: onnx.NodeProto, constants: Constants, means: Values, levels: int
+) -> None:
+    """Take from the bias what the rounding of the weights adds on average.
+
+    Otherwise it shifts the scores of every frame the same way.
+    """
+    weights = constants[conv.input[1]]
+    weights = weights.reshape(*weights.shape[:2], -1)
+    steps = np.maximum(np.abs(weights).max((1, 2), keepdims=True), _LEAST_RANGE / 2) / levels
+    errors = (np.rint(weights / steps) * steps - weights).sum(2)
+    by_group = means.reshape(-1, errors.shape[1])
+    shifts = (errors * by_group.repeat(len(errors) // len(by_group), axis=0)).sum(1)
+    bias = constants[conv.input[2]] if len(conv.input) > 2 else 0
+    conv.input[2:] = [name := f"{conv.name}/corrected bias"]
+    graph.initializer.append(onnx.numpy_helper.from_array((bias - shifts).astype(np.float32), name))
 
 
 @contextlib.contextmanager

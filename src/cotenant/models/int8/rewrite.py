@@ -31,7 +31,7 @@ Start = Callable[[OnnxModel, Stream], Runner]
 
 _FIRST_RTX_WITH_INT8 = (1, 7)
 _LEAST_GAIN = 1.05
-_LEAST_CALLS, _TIMING_SECONDS = 4, 0.3
+_LEAST_CALLS, _TIMING_SECONDS = 4, 0.5
 
 
 def quantised_for(original: OnnxModel, options: LoadOptions) -> Quantised:

@@ -8,15 +8,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from cotenant.backends.onnxruntime.runner import CpuRunner
 from cotenant.device.stream import CPU
 from cotenant.errors import InputError, ModelError
 from cotenant.graph.agreement import HostTensors
-from cotenant.graph.int8 import Quantised, Quantiser, Ranges, Target
+from cotenant.graph.int8 import Quantised, Quantiser, Target
 from cotenant.graph.onnx_model import OnnxModel, remark_on_randomness
 from cotenant.graph.precision import has_fp16_weights, to_fp16
+from cotenant.graph.statistics import Probe, Statistics
 from cotenant.graph.tiny_weights import without_tiny_weights
 from cotenant.models.int8.samples import LEAST_GROUPS, Calibration, Sample, evenly
 
@@ -24,7 +23,6 @@ log = logging.getLogger(__name__)
 
 _CHECKED_EVERY = 3  # one group in so many is kept from the calibration, for the check
 _MOST_OUTPUT_BYTES = 512 << 20  # of the original's outputs, which are kept to compare with
-_CLIPPED_SHARE = 1e-5
 _MOST_BLOCKS = 24  # runs of layers, each of which costs a trial
 _RANKING_SAMPLES, _TUNING_SAMPLES = 8, 32
 # Shares of the tolerance. The search aims lower than the check, and lower again if that fails.
@@ -65,11 +63,12 @@ def calibrate(original: OnnxModel, calibration: Calibration, target: Target) -> 
         )
     log.info("Calibrating %s for INT8 on %s. This is done once.", name, origin)
     seen, unseen = _cases(original, calibration)
-    search = _Search(quantiser, _ranges(quantiser, seen), seen, target)
+    statistics = _statistics(quantiser, seen)
+    search = _Search(quantiser, statistics, seen, target)
     what = "boxes" if calibration.is_judged_by_boxes else "outputs"
     for aim in _AIMS:
         layers = search.most_layers_within(aim * tolerance)
-        model = quantiser.quantise(layers, search.ranges)
+        model = quantiser.quantise(layers, statistics)
         if (error := _error(model, unseen, target)) <= tolerance:
             break
     else:
@@ -92,9 +91,9 @@ def calibrate(original: OnnxModel, calibration: Calibration, target: Target) -> 
 
 class _Search:
     def __init__(
-        self, quantiser: Quantiser, ranges: Ranges, cases: Sequence[_Case], target: Target
+        self, quantiser: Quantiser, statistics: Statistics, cases: Sequence[_Case], target: Target
     ) -> None:
-        self._quantiser, self.ranges, self._target = quantiser, ranges, target
+        self._quantiser, self._statistics, self._target = quantiser, statistics, target
         self._cases = evenly(_telling(cases), _TUNING_SAMPLES)
         self._errors: dict[frozenset[str], float] = {}
 
@@ -127,7 +126,7 @@ class _Search:
         return self._errors[key]
 
     def _trial(self, layers: list[str], cases: Sequence[_Case]) -> float:
-        error = _error(self._quantiser.quantise(layers, self.ranges), cases, self._target)
+        error = _error(self._quantiser.quantise(layers, self._statistics), cases, self._target)
         log.debug(
             "%d layers from %s on, in INT8, cost %.1f%%.", len(layers), layers[0], 100 * error
         )
@@ -163,22 +162,10 @@ def _telling(cases: Sequence[_Case]) -> list[_Case]:
     return [case for case in cases if case.sample.loss(case.expected, case.expected).total]
 
 
-def _ranges(quantiser: Quantiser, cases: Sequence[_Case]) -> Ranges:
-    """A few samples' extremes are clipped in a large tensor, to leave finer steps for the rest."""
-    run = runner_on_cpu(quantiser.with_extremes(), "cpu").run_on_cpu
-    extremes = np.stack([run(case.sample.inputs)["extremes"].reshape(-1, 3) for case in cases])
-    ranges = {}
-    for name, (lows, highs, sizes) in zip(
-        quantiser.tensors, extremes.transpose(1, 2, 0), strict=True
-    ):
-        if not np.isfinite([lows, highs]).all():
-            raise InputError(
-                f"In {quantiser.model.name}, the calibration makes {name!r} infinite or NaN. "
-                "Check its values."
-            )
-        clipped = min(int(sizes.sum() * _CLIPPED_SHARE), len(cases) // 2)
-        ranges[name] = float(np.sort(lows)[clipped]), float(np.sort(highs)[-1 - clipped])
-    return ranges
+def _statistics(quantiser: Quantiser, cases: Sequence[_Case]) -> Statistics:
+    probe = Probe(quantiser.model, quantiser.tensors)
+    run = runner_on_cpu(probe.model, "cpu").run_on_cpu
+    return probe.statistics([run(case.sample.inputs) for case in cases])
 
 
 def _error(model: OnnxModel, cases: Sequence[_Case], target: Target) -> float:
