@@ -7,7 +7,7 @@ whatever it is shown, in its own family's layout. The other models do read their
 import av
 import numpy as np
 from PIL import Image
-from support import plates
+from support import plates, squares
 from support.figures import write_yolo
 from support.frameworks import library
 from support.generators import tiny
@@ -244,6 +244,8 @@ FILES = {
     "photos": write_photos,
     "photo.jpg": write_photo,
     "frame.npy": lambda path: np.save(path, images()),
+    "photos.npy": lambda path: np.save(path, images(9)),
+    "people.onnx": lambda path: squares.write_detector(path, "person"),
     "yolox.onnx": write_yolox,
     **dict.fromkeys(["detector.onnx", "yolov8n.onnx", "yolo11n.onnx"], write_yolov8),
     "yolo11n-pose.onnx": lambda path: write_yolo(path, "pose"),
