@@ -155,3 +155,18 @@ def test_two_pictures_never_share_an_image_id(tmp_path, images, capsys):
     Image.new("L", (64, 64)).save(images / "7.jpg")
     assert detect_to_coco(tmp_path, model, images) == 2
     assert "would both have the image id 7" in capsys.readouterr().err
+
+
+def test_a_tracked_turned_box_stays_round_its_corners(tmp_path):
+    class Jitter(cotenant.Stage):
+        place = "before_tracker"
+
+        def process(self, batch):
+            shifts = np.float32([3 * (frame.index % 2) for frame in batch.frames])
+            batch.objects["box"] += shifts[:, None]
+            batch.objects["corners"] += shifts[:, None, None]
+
+    model = write_yolo(tmp_path / "a.onnx", "obb")
+    with pipeline_of(model, tracker="default", stages=[Jitter()]) as pipeline:
+        *_, last = pipeline.run([WHITE] * 8)
+    np.testing.assert_allclose(last.boxes, [[*last.corners[0].min(0), *last.corners[0].max(0)]])

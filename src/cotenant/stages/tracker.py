@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cotenant.data.batch import Batch
 from cotenant.data.event import Event
+from cotenant.data.figures import box_the_corners
 from cotenant.data.frame import Frame
 from cotenant.data.objects import Objects
 from cotenant.runtime.stage import Plan, Setup, Stage
@@ -67,6 +68,7 @@ class TrackStage(Stage):
         tracks, _, ends = update_many(trackers, *detections, np.array(elapsed_seconds), *views)
         batch.objects = tracked = found[tracks.detection_indices]
         tracked["box"], tracked["track_id"] = tracks.boxes, tracks.track_ids
+        box_the_corners(tracked)
         if self._similar_classes:
             self._relabel(found, tracked, tracks.class_ids)
         for position, track_id, number in ends.tolist():
