@@ -103,10 +103,10 @@ class EngineRunner(Runner):
 
     def capture(self, inputs: Tensors) -> tuple[Callable[[], None], Tensors]:
         outputs = self.run(inputs)  # a change of shape takes effect in an uncaptured run
-        if self._allocator:
-            raise CaptureError("the shape of an output depends on the data")
         if self._on_host:
             raise CaptureError("it has shape tensors, which are read on the host")
+        if self._allocator:
+            raise CaptureError("the shape of an output depends on the data")
         return self.stream.capture(self.enqueue), outputs
 
     def close(self) -> None:
