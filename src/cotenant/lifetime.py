@@ -11,6 +11,10 @@ _exiting = False
 _parked: set[threading.Thread] = set()
 
 
+class SharedThread(threading.Thread):
+    """It serves several runs, whose threads wait for it. So it must never wait for them."""
+
+
 def release_with(owner: object, release: Callable[[], None]) -> Callable[[], None]:
     """Return a function that calls `release` once. It also runs when `owner` dies, or at exit."""
     creator_pid = os.getpid()

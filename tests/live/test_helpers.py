@@ -57,3 +57,31 @@ def test_they_serve_a_script_with_no_guard_and_end_when_it_is_killed(tmp_path, r
             finally:
                 process.kill()
         wait_until(lambda: not helper.is_running() or helper.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_helper_that_cannot_start_is_an_outage(cpu_squares, monkeypatch):
+    with HttpCamera() as camera:
+        monkeypatch.setattr(sys, "executable", "/no/such/python")
+        with Collector(cpu_squares.run(f"{camera.url}/live.ts")) as seen:
+            wait_until(lambda: "cannot start" in str(seen.run.summary().problems))
+            monkeypatch.undo()
+            wait_until(lambda: seen.results)
+
+
+def test_a_helper_starts_where_large_pipes_are_refused(cpu_squares, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr("fcntl.fcntl", refuse)
+    with HttpCamera() as camera:
+        assert len(list(cpu_squares.run(f"{camera.url}/live.ts", frames=range(2)))) == 2
+
+
+def test_a_run_may_be_collected_on_the_thread_that_hears_its_helper(cpu_squares, monkeypatch):
+    sort, others = helpers._Helper._sort, set(helpers_of())
+    with HttpCamera() as camera:
+        next((runs := [cpu_squares.run(f"{camera.url}/live.ts")])[0])
+        (helper,) = helpers._helpers
+        monkeypatch.setattr(helpers._Helper, "_sort", lambda *both: runs.clear() or sort(*both))
+        wait_until(lambda: helper.has_ended)
+    assert set(helpers_of()) <= others

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from cotenant.lifetime import join_unless_parked
+from cotenant.lifetime import SharedThread, join_unless_parked
 
 
 class ThreadGroup:
@@ -28,7 +28,8 @@ class ThreadGroup:
             self._threads = {thread, *(each for each in self._threads if each.is_alive())}
 
     def join(self) -> None:
-        # The garbage collector may end a run from one of its own threads.
-        if threading.current_thread() not in self._threads:
+        # The garbage collector may end a run from one of its own threads, or from a shared one.
+        current = threading.current_thread()
+        if not (current in self._threads or isinstance(current, SharedThread)):
             for thread in self._threads:
                 join_unless_parked(thread)

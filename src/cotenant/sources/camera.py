@@ -214,12 +214,18 @@ class Camera(Reader):
             raise line.end.error
 
     def _await_format(self, line: Line, footage: Footage) -> VideoFormat | None:
-        while not (self._interrupted.is_set() or line.end or line.format):
+        while not self._interrupted.is_set():
+            is_settled = line.format or line.end
+            if line.packets and not is_settled:
+                footage.expect_pictures(line.packets[-1].arrived_at)
+            # These cannot be decoded. Left to wait, they would pass for a decoder that is late.
+            while line.packets and not line.packets[0].is_keyframe:
+                line.take()
+            if is_settled:
+                return line.format
             line.news.wait()
             line.news.clear()
-            if line.packets:
-                footage.expect_pictures(line.packets[-1].arrived_at)
-        return None if self._interrupted.is_set() else line.format
+        return None
 
     def _note_recovery(self, first: Frame) -> None:
         self.frame_size = first.size

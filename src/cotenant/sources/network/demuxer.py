@@ -6,11 +6,13 @@ model, and a stream that crashes FFmpeg ends no run.
 
 import contextlib
 import io
+import math
 import pickle
 import queue
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import av
@@ -26,7 +28,7 @@ from cotenant.sources.network.messages import (
     Taken,
     VideoFormat,
 )
-from cotenant.sources.network.outages import SILENCE_SECONDS, Outage, Oversized
+from cotenant.sources.network.outages import NO_PICTURES, SILENCE_SECONDS, Outage, Oversized
 from cotenant.vision.picture import MAX_FRAME_PIXELS
 
 _GATHER_SECONDS = 0.004  # between writes, each of which wakes the pipeline's process
@@ -59,12 +61,13 @@ def serve() -> None:
 
 
 def _send_forever() -> None:
-    with contextlib.suppress(BrokenPipeError):
+    # Not `sys.stdout`, which PYTHONUNBUFFERED makes a file that may write only a part.
+    with contextlib.suppress(BrokenPipeError), open(1, "wb", closefd=False) as pipe:
         while True:
             messages = [_outbox.get()]
             messages += [_outbox.get() for _ in range(_outbox.qsize())]
-            sys.stdout.buffer.write(pickle.dumps(messages))
-            sys.stdout.buffer.flush()
+            pipe.write(pickle.dumps(messages))
+            pipe.flush()
             time.sleep(_GATHER_SECONDS)
 
 
@@ -73,7 +76,7 @@ def _watch_for_silence(receivers: dict[int, "_Receiver"]) -> None:
     while True:
         time.sleep(_WATCH_SECONDS)
         for receiver in list(receivers.values()):
-            if receiver.silent_at and time.monotonic() > receiver.silent_at:
+            if time.monotonic() > receiver.silent_at:
                 receiver.end(Outage("the stream fell silent"))
 
 
@@ -82,7 +85,7 @@ class _Receiver(threading.Thread):
         super().__init__(daemon=True)
         self._number, self._request = number, request
         self.closed = threading.Event()
-        self.silent_at: float | None = None  # when, if no packet has come by then
+        self.silent_at = math.inf  # when, if no packet has come by then
         self.taken_bytes = self._sent_bytes = 0
         self.start()
 
@@ -92,13 +95,14 @@ class _Receiver(threading.Thread):
             with connection.container, outages():
                 self._pass_on_packets(connection)
         except Exception as error:
-            self.end(error if isinstance(error, Outage) else RuntimeError(type(error).__name__))
+            unforeseen = Outage(f"reading it failed with {type(error).__name__}")  # and no URL
+            self.end(error if isinstance(error, Outage) else unforeseen)
             return
         hls = connection.hls
         is_finished = hls and hls.has_ended
         self.end(None if is_finished else (hls and hls.failure) or Outage("the stream ended"))
 
-    def end(self, error: Exception | None) -> None:
+    def end(self, error: Outage | None) -> None:
         self._send(End(error))
         self.closed.set()
 
@@ -116,29 +120,36 @@ class _Receiver(threading.Thread):
         is_disposable, stamp, last_dts = disposal_test(codec), 0, None
         has_had_key = is_described = False
         self.silent_at = time.monotonic() + (hls.silence_seconds if hls else SILENCE_SECONDS)
-        for packet in connection.container.demux(video):
-            arrived_at = time.monotonic()
+        for packet in self._packets_of(video):
+            arrived_at, self.silent_at = time.monotonic(), math.inf
             if is_described and _changes_format(packet, codec):
                 raise Outage("its format has changed")
             dts = packet.dts if has_stamps else None
             step = 0.0 if dts is None or last_dts is None else max(dts - last_dts, 0) * tick_seconds
             stamp = stamp + 1 if not has_stamps else stamp if packet.pts is None else packet.pts
             last_dts, content = dts, bytes(packet) if packet.size else b""
-            kind = packet.is_keyframe, is_disposable(content)
+            kind = packet.is_keyframe, is_disposable(content), packet.pts is not None
             self._send(Packet(content, stamp, step, arrived_at, *kind))
             has_had_key = has_had_key or packet.is_keyframe
             if has_had_key and not is_described:
                 is_described = self._describe(connection, packet, has_stamps)
-            self._wait_for_room(packet.size)
-            if self.closed.is_set():
-                return
+            self._sent_bytes += packet.size
+            while self._sent_bytes - self.taken_bytes > MOST_HELD_BYTES:
+                if has_had_key and not is_described:  # nobody would ever take them
+                    raise Outage(NO_PICTURES)
+                if self.closed.wait(0.01):
+                    return
             self.silent_at = time.monotonic() + (hls.silence_seconds if hls else SILENCE_SECONDS)
 
-    def _wait_for_room(self, sent_bytes: int) -> None:
-        self._sent_bytes += sent_bytes
-        self.silent_at = None
-        while self._sent_bytes - self.taken_bytes > MOST_HELD_BYTES and not self.closed.wait(0.01):
-            pass
+    def _packets_of(self, video: Any) -> Iterator[Any]:
+        """If PyAV passed over the other streams, sound alone would keep us from hanging up."""
+        for packet in video.container.demux():
+            if self.closed.is_set():
+                return
+            if packet.stream is video:
+                yield packet
+                if not packet.size and packet.dts is None:
+                    return  # the end, past which PyAV trips on a stream that came late
 
     def _describe(self, connection: Connection, packet: Any, has_stamps: bool) -> bool:
         """Send the format, if this packet completes a frame."""
@@ -150,9 +161,8 @@ class _Receiver(threading.Thread):
             return False
         if frames:
             look = Appearance.of(frames[0]).within(video)
-            # A header cannot tell of a turn, and without stamps, packets do not tell their frames.
-            is_upright = not (look.quarter_turns or look.is_mirrored)
-            can_be_cut = is_upright and (has_stamps or not codec.has_b_frames)
+            # Without stamps, packets that are reordered do not tell their frames.
+            is_cut = self._request.wants_header and (has_stamps or not codec.has_b_frames)
             self._send(
                 VideoFormat(
                     codec.name,
@@ -160,9 +170,10 @@ class _Receiver(threading.Thread):
                     look,
                     frame_rate_of(video),
                     float(video.time_base) if has_stamps else None,
+                    codec.reorder_depth,
                     is_playlist=hls is not None,
                     is_finished_playlist=bool(hls and hls.has_ended),
-                    header=_header(video) if self._request.wants_header and can_be_cut else None,
+                    header=_header(video, look) if is_cut else None,
                 )
             )
         return bool(frames)
@@ -176,14 +187,19 @@ def _changes_format(packet: Any, codec: Any) -> bool:
     )
 
 
-def _header(video: Any) -> bytes | None:
-    """NUT is the container that keeps a stream's parameters exactly as they are."""
+def _header(video: Any, look: Appearance) -> bytes | None:
+    """NUT keeps a stream's parameters exactly as they are, but only MP4 can tell of a turn."""
+    # A stream with start codes has no container that tells one, so its packets must.
+    has_start_codes = (video.codec_context.extradata or b"").startswith(b"\0\0")
+    needs_turn = (look.quarter_turns or look.is_mirrored) and not has_start_codes
     file = io.BytesIO()
     try:
-        with av.open(file, "w", "nut") as container:
+        with av.open(file, "w", "mp4" if needs_turn else "nut") as container:
+            copy: Any = container.add_stream_from_template(video, opaque=True)
+            # FFmpeg has not seen the size if we joined long before a key frame.
+            copy.codec_context.width, copy.codec_context.height = look.width, look.height
             filler = av.Packet(1)  # FFmpeg opens no file without a packet
-            filler.stream = container.add_stream_from_template(video, opaque=True)
-            filler.pts = filler.dts = 0
+            filler.stream, filler.pts, filler.dts, filler.duration = copy, 0, 0, 1
             container.mux(filler)
     except (ValueError, av.FFmpegError):
         return None

@@ -9,10 +9,11 @@ import os
 import pickle
 import subprocess
 import threading
+import time
 from typing import Any
 
 from cotenant.children import start_child
-from cotenant.lifetime import join_unless_parked
+from cotenant.lifetime import SharedThread, join_unless_parked
 from cotenant.locks import ForkAwareLock
 from cotenant.sources.network import demuxer
 from cotenant.sources.network.messages import (
@@ -31,6 +32,7 @@ from cotenant.sources.network.outages import Outage
 _COMPANY_SIZES = (32, 4, 1)
 _PIPE_BYTES = 1 << 20
 _ENDING_SECONDS = 1.0
+_STALL_SECONDS = 1.0  # if packets are older when they are read, this process has stood still
 
 _helpers: list[_Helper] = []  # those with a camera
 _lock = ForkAwareLock()
@@ -49,6 +51,7 @@ class Line:
         self.end: End | None = None  # set after the last packet has come
         self.news = threading.Event()  # whoever reads the line may put its own here
         self.is_interrupted = False
+        self.resumed_at = 0.0  # when this process last went on after standing still
         self._taken_bytes = self._reported_bytes = 0
 
     def take(self) -> Packet:
@@ -108,11 +111,15 @@ class _Helper:
         self._lines: dict[int, Line] = {}
         self._numbers, self._telling = itertools.count(), threading.RLock()
         # Pipes leave nothing behind, and keep the cameras' passwords off any command line.
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._process: Any = start_child(
-            demuxer.serve, **pipes, bufsize=_PIPE_BYTES, pipesize=_PIPE_BYTES
-        )
-        self._thread = threading.Thread(target=self._listen, name="cotenant-receive", daemon=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": _PIPE_BYTES}
+        try:
+            try:
+                self._process: Any = start_child(demuxer.serve, **pipes, pipesize=_PIPE_BYTES)
+            except PermissionError:  # Linux limits each user's large pipes
+                self._process = start_child(demuxer.serve, **pipes)
+        except OSError as error:
+            raise Outage(f"the process to read it cannot start ({error.strerror})") from None
+        self._thread = SharedThread(target=self._listen, name="cotenant-receive", daemon=True)
         self._thread.start()
 
     def connect(self, request: Connect) -> Line:
@@ -142,8 +149,8 @@ class _Helper:
         join_unless_parked(self._thread)
 
     def _listen(self) -> None:
-        with self._process.stdout as pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
-            while True:
+        with self._process.stdout as pipe, contextlib.suppress(Exception):
+            while True:  # until it ends, or writes what is no message
                 self._sort(pickle.load(pipe))
         self._process.kill()
         self._process.wait()
@@ -153,10 +160,13 @@ class _Helper:
 
     def _sort(self, messages: list[tuple[int, Any]]) -> None:
         lines = [self._lines.get(number) for number, _ in messages]
+        now = time.monotonic()
         for line, (_, message) in zip(lines, messages, strict=True):
             if line is None or line.end:
                 continue
             if isinstance(message, Packet):
+                if now - message.arrived_at > _STALL_SECONDS:
+                    line.resumed_at = now
                 line.packets.append(message)
             elif isinstance(message, VideoFormat):
                 line.format = message

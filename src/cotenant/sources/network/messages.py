@@ -7,6 +7,7 @@ import av
 
 from cotenant.decoding.appearance import Appearance
 from cotenant.sources.network.address import Address
+from cotenant.sources.network.outages import Outage
 
 MOST_HELD_BYTES = 64 << 20  # of one camera's packets; past that, its helper waits
 
@@ -31,6 +32,7 @@ class Packet(NamedTuple):
     arrived_at: float  # on `time.monotonic`, which all processes share
     is_keyframe: bool
     is_disposable: bool  # no other frame is decoded from it
+    is_stamped: bool = True  # or else it has the stamp of the packet before
 
 
 @dataclass(frozen=True)
@@ -42,18 +44,19 @@ class VideoFormat:
     look: Appearance
     frame_rate: float | None
     tick_seconds: float | None  # None if the stream has no stamps
+    reorder_depth: int  # how many frames its decoder holds back
     is_playlist: bool
     is_finished_playlist: bool
     header: bytes | None  # a short file that FFmpeg can take the format from, for clips
 
     def new_codec(self) -> Any:
         codec: Any = av.CodecContext.create(self.codec_name, "r")
-        codec.extradata = self.extradata
-        if self.codec_name == "rawvideo":  # whose packets do not say
-            codec.width, codec.height = self.look.width, self.look.height
+        codec.extradata, codec.reorder_depth = self.extradata, self.reorder_depth
+        codec.width, codec.height = self.look.width, self.look.height  # not all packets say
+        if self.codec_name == "rawvideo":
             codec.pix_fmt = self.look.pixel_format
         return codec
 
 
 class End(NamedTuple):
-    error: Exception | None  # None if the server ended its playlist
+    error: Outage | None  # None if the server ended its playlist

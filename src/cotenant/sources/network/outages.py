@@ -5,6 +5,7 @@ import av
 SILENCE_SECONDS = 4
 # Longer, since FFmpeg answers its first timeout with a packet that it was holding back.
 SOCKET_SECONDS = SILENCE_SECONDS + 0.5
+NO_PICTURES = "it sends no pictures that can be decoded"
 WRONG_LOGIN = "the user name or password is wrong"
 
 

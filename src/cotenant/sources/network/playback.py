@@ -22,7 +22,7 @@ from cotenant.sources.network.shedding import TAKE, Shedder, Verdict
 log = logging.getLogger(__name__)
 
 # A decoder may hold a frame back, so its verdict travels with it, in the low bits of its stamp.
-_MARK_BITS = 2
+_MARK_BITS, _UNSTAMPED = 3, 4
 _MARKS: dict[ShedCause | None, int] = {None: 0, "pipeline": NOT_COPIED, "max_fps": NOT_COPIED | 2}
 _CAUSES = {mark: cause for cause, mark in _MARKS.items()}
 
@@ -46,12 +46,14 @@ class Playback:
         self._decoder: Decoder = self.hardware or SoftwareDecoder(codec, stream, video.look.tagging)
         camera.decoder, self._keeper = self._decoder.name, _keeper_for(video)
         self._shedder = Shedder(
-            RateLimit(camera.settings.max_fps),
+            RateLimit(footage.max_packet_fps),
             camera.frame_rate,
             is_patient=is_patient,
             is_recorded=self._keeper is not None,
+            is_reordered=video.reorder_depth > 0,
         )
         self._head: Packet | None = None  # the packet that is being judged
+        self._stamped: Packet | None = None  # the first with the latest stamp
         self._first_seconds: float | None = None
         self._arrived_at = 0.0  # of the packet that is being decoded
         self._decoded: Sequence[Any] = ()
@@ -74,7 +76,7 @@ class Playback:
                 self._decode(packet, _MARKS[verdict.shed_for])
                 return True
             if self._footage.count and verdict.shed_for:
-                self._footage.shed(verdict.shed_for, packet.arrived_at)
+                self._footage.shed(verdict.shed_for)
         return False
 
     def hand_on(self) -> None:
@@ -87,10 +89,11 @@ class Playback:
         for frame in frames:
             marked = self._decoder.timestamp(frame) or 0
             stamp, mark = divmod(marked, 1 << _MARK_BITS)
-            seconds = footage.clock.seconds(tick_seconds and stamp * tick_seconds, arrived_at)
+            stamp_seconds = None if mark & _UNSTAMPED else tick_seconds and stamp * tick_seconds
+            seconds = footage.clock.seconds(stamp_seconds, arrived_at)
             origin = self._keeper.origin_of(marked, seconds) if self._keeper else None
             if mark & NOT_COPIED:
-                footage.shed(_CAUSES[mark] or "pipeline", arrived_at)
+                footage.shed(_CAUSES[mark & ~_UNSTAMPED] or "pipeline")
             else:
                 footage.add(self._decoder.picture(frame), seconds, arrived_at, origin)
 
@@ -98,19 +101,26 @@ class Playback:
         self._decoder.close()
 
     def _next_packet(self, now: float) -> Packet | None:
-        tick_seconds = self._video.tick_seconds
         while self.line.packets:
             packet = self.line.take()
             if self._video.is_playlist and packet.content and self._footage.is_repeat(packet):
                 continue
             self._footage.expect_pictures(packet.arrived_at)
-            seconds = packet.stamp * tick_seconds if tick_seconds else packet.arrived_at
-            if self._first_seconds is None:
-                self._first_seconds = seconds
-            self._shedder.meet(packet, seconds - self._first_seconds, now)
+            self._shedder.meet(packet, self._seconds_of(packet), now, self.line.resumed_at)
             self._head = packet
             return packet
         return None
+
+    def _seconds_of(self, packet: Packet) -> float:
+        """Since the first packet. Where the stamps stand still, our own clock goes on."""
+        seconds = packet.arrived_at
+        if tick_seconds := self._video.tick_seconds:
+            if self._stamped is None or packet.stamp != self._stamped.stamp:
+                self._stamped = packet
+            seconds = packet.stamp * tick_seconds + (seconds - self._stamped.arrived_at)
+        if self._first_seconds is None:
+            self._first_seconds = seconds
+        return seconds - self._first_seconds
 
     def _judge(self, packet: Packet, now: float) -> Verdict | None:
         if not packet.content:
@@ -122,7 +132,8 @@ class Playback:
         return self._shedder.judge(packet, now, has_room=has_room, is_newest=is_newest)
 
     def _decode(self, packet: Packet, mark: int) -> None:
-        marked, self._arrived_at = packet.stamp << _MARK_BITS | mark, packet.arrived_at
+        marked = packet.stamp << _MARK_BITS | mark | (0 if packet.is_stamped else _UNSTAMPED)
+        self._arrived_at = packet.arrived_at
         if self._keeper:
             self._keeper.add(_for_pyav(packet, marked))
         if self.hardware:
@@ -154,5 +165,5 @@ def _hardware_for(codec: Any, video: VideoFormat, stream: Stream) -> NvdecDecode
 def _keeper_for(video: VideoFormat) -> PacketKeeper | None:
     if video.header is None:
         return None
-    with av.open(io.BytesIO(video.header), "r", "nut") as container:
+    with av.open(io.BytesIO(video.header), "r") as container:
         return PacketKeeper.of(container.streams.video[0])

@@ -29,9 +29,19 @@ TAKE = Verdict(is_decoded=True, shed_for=None)
 
 class Shedder:
     def __init__(
-        self, limit: RateLimit, frame_rate: float, *, is_patient: bool, is_recorded: bool
+        self,
+        limit: RateLimit,
+        frame_rate: float,
+        *,
+        is_patient: bool,
+        is_recorded: bool,
+        is_reordered: bool = False,
     ) -> None:
-        """`is_patient` lets packets wait. `is_recorded` says that clips are cut from them."""
+        """`is_patient` lets packets wait. `is_recorded` says that clips are cut from them.
+
+        If `is_reordered`, the decoder holds a key frame back until it is given later frames.
+        """
+        self._may_take_keys_alone = not (is_recorded or is_reordered)
         self._limit, self._frame_rate, self._is_recorded = limit, frame_rate, is_recorded
         self._full_grace = self._grace_seconds = _GRACE_SECONDS if is_patient else 0.0
         self._skipping_for: ShedCause | None = "decoder"  # nothing can come before a key frame
@@ -41,8 +51,11 @@ class Shedder:
         self._key_interval: float | None = None  # the longest that has been seen
         self._is_wanted = True
 
-    def meet(self, packet: Packet, seconds: float, now: float) -> None:
-        """Call this once for each packet, and then `judge` until that gives a verdict."""
+    def meet(self, packet: Packet, seconds: float, now: float, resumed_at: float = 0.0) -> None:
+        """Call this once for each packet, and then `judge` until that gives a verdict.
+
+        What came before `resumed_at`, while this process stood still, is a burst of that time.
+        """
         step = packet.step_seconds
         if now < self._behind_until:
             self._grace_seconds = max(self._grace_seconds - _GRACE_SPENT * step, 0)
@@ -50,7 +63,7 @@ class Shedder:
         else:
             self._grace_seconds = self._full_grace
         # A burst is due at its own pace, so to be later is our doing, and not the network's.
-        due_at, arrived_at = min(self._due_at, now) + step, packet.arrived_at
+        due_at, arrived_at = min(self._due_at, now) + step, max(packet.arrived_at, resumed_at)
         self._due_at = min(max(due_at, arrived_at), arrived_at + _LONGEST_BURST_SECONDS)
 
         if packet.is_keyframe:
@@ -97,4 +110,6 @@ class Shedder:
 
     def _key_frames_suffice(self) -> bool:
         max_fps, interval = self._limit.max_fps, self._key_interval
-        return bool(max_fps and interval and max_fps * interval < 1.01 and not self._is_recorded)
+        return bool(
+            max_fps and interval and max_fps * interval < 1.01 and self._may_take_keys_alone
+        )

@@ -11,6 +11,7 @@ from typing import Any
 
 from cotenant.decoding.nvdec import parse_together
 from cotenant.device.stream import Device
+from cotenant.lifetime import SharedThread
 from cotenant.sources.network.playback import Playback
 
 _GROUP_SIZE = 32  # one thread could not keep all of a large card's decoders busy
@@ -37,7 +38,7 @@ def _join_group(playback: Playback, device: Device) -> concurrent.futures.Future
         with_room = (each for each in _groups if each.device is device and len(each) < _GROUP_SIZE)
         if (group := next(with_room, None)) is None:
             _groups.append(group := _Group(device))
-            threading.Thread(target=_serve, args=[group], name="cotenant-live", daemon=True).start()
+            SharedThread(target=_serve, args=[group], name="cotenant-live", daemon=True).start()
         return group.add(playback)
 
 
