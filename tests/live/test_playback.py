@@ -30,13 +30,13 @@ def filmed(count=60, **encoding):
     return file.getvalue()
 
 
-def messages_for(content, **options):
+def messages_for(content, *, wants_header=True, **options):
     """All that a helper sends of a stream."""
 
     def connect(_closed):
         return Connection(av.open(io.BytesIO(content), "r", options=options))
 
-    demuxer._Receiver(0, Connect(SimpleNamespace(connect=connect), wants_header=True)).join()
+    demuxer._Receiver(0, Connect(SimpleNamespace(connect=connect), wants_header)).join()
     return [demuxer._outbox.get()[1] for _ in range(demuxer._outbox.qsize())]
 
 
@@ -96,7 +96,7 @@ def test_the_wait_for_a_first_key_frame_does_not_count_against_the_decoder(play,
 
 
 def test_max_fps_gives_reordered_key_frames_their_own_numbers(play):
-    messages = messages_for(filmed(80, tune="film", bf="2", sc_threshold="0"))
+    messages = messages_for(filmed(80, tune="film", bf="2", sc_threshold="0"), wants_header=False)
     seen = play(arriving(messages, lambda _: 0), max_fps=2)
     assert len(seen.frames) >= 6
     assert all(abs(each.index - each.time_seconds * RATE) < 3 for each in seen.frames)
