@@ -18,6 +18,7 @@ from cotenant.backends.tensorrt.timings import kept_timings
 from cotenant.cache import CacheEntry
 from cotenant.device.gpu import Gpu
 from cotenant.errors import ModelError
+from cotenant.graph.old_parser import for_old_parser, is_statistic_name, misread_operators
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import allows_fp16, is_fp16_name
 from cotenant.tensors import ShapeRange
@@ -28,6 +29,7 @@ _PROGRESS_EVERY_SECONDS = 10
 _LONG_BUILD_SECONDS = 60
 _MOST_THREADS = 16
 _COMPUTING_LAYERS = ("CONVOLUTION", "ACTIVATION", "ELEMENTWISE", "POOLING", "SCALE")
+_STATISTICS_LAYERS = ("REDUCE", "ELEMENTWISE", "UNARY")
 
 
 class BuildRefusedError(ModelError):
@@ -138,6 +140,11 @@ def _configure_version_8(api: Any, config: Any, network: Any, model: OnnxModel) 
             if layer.type.name in _COMPUTING_LAYERS and is_fp16_name(layer.get_output(0).name):
                 layer.precision = api.float16
                 layer.set_output_type(0, api.float16)
+            if layer.type.name in _STATISTICS_LAYERS and is_statistic_name(
+                layer.get_output(0).name
+            ):
+                layer.precision = api.float32
+                layer.set_output_type(0, api.float32)
     if any(
         node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.proto.graph.node
     ):
@@ -146,6 +153,14 @@ def _configure_version_8(api: Any, config: Any, network: Any, model: OnnxModel) 
 
 def parse(library: TensorRT, builder: Any, model: OnnxModel) -> tuple[Any, Any]:
     """The network and its parser. Raises `BuildRefusedError` for what the parser lacks."""
+    if not library.is_rtx and library.version < (8, 6):
+        model = for_old_parser(model)
+        if misread := misread_operators(model):
+            raise BuildRefusedError(
+                f"{library.title} refuses {', '.join(sorted(misread))} in {model.name}: it reads "
+                "only constant axes. Export the model at opset 17.",
+                misread,
+            )
     flags = library.api.NetworkDefinitionCreationFlag
     flag = flags.STRONGLY_TYPED if library.is_strongly_typed else flags.EXPLICIT_BATCH
     network = library.checked(builder.create_network(1 << int(flag)), "cannot make a network")

@@ -1,0 +1,103 @@
+"""Rewrites a model for the ONNX parser of TensorRT 8.5, which lacks parts of opsets 17 and 18.
+
+Only that parser should read the result, since its reductions have the form of opset 17.
+"""
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from cotenant.graph.onnx_model import Constants, OnnxModel, all_graphs, replace_all, subgraphs
+
+_STATISTIC = "/statistic"  # ends the name of each tensor that must be computed in fp32
+
+
+def for_old_parser(model: OnnxModel) -> OnnxModel:
+    """With each LayerNormalization in plain nodes, and the axes of reductions as attributes."""
+    nodes = (node for graph in all_graphs(model.proto.graph) for node in graph.node)
+    if not any(_is_layer_norm(node) or _takes_axes_as_input(node) for node in nodes):
+        return model
+    types = {}
+    for graph in all_graphs(model.inferred_graph()):
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            types[value.name] = value.type.tensor_type
+        for weight in graph.initializer:
+            described = onnx.helper.make_tensor_type_proto(weight.data_type, weight.dims)
+            types[weight.name] = described.tensor_type
+    proto = model.copy_of_proto()
+    _rewrite(proto.graph, types, None)
+    return OnnxModel(proto, model.name)
+
+
+def misread_operators(rewritten: OnnxModel) -> frozenset[str]:
+    """The reductions whose axes are computed. The parser would reduce over every axis."""
+    nodes = (node for graph in all_graphs(rewritten.proto.graph) for node in graph.node)
+    return frozenset(node.op_type for node in nodes if _takes_axes_as_input(node))
+
+
+def is_statistic_name(name: str) -> bool:
+    return name.endswith(_STATISTIC)
+
+
+def _is_layer_norm(node: onnx.NodeProto) -> bool:
+    """Only training reads the second and third outputs, so a node that has them is left."""
+    return node.op_type == "LayerNormalization" and not any(node.output[1:])
+
+
+def _takes_axes_as_input(node: onnx.NodeProto) -> bool:
+    """ReduceSum has done so since opset 13, which the parser knows."""
+    is_reduction = node.op_type.startswith("Reduce") and node.op_type != "ReduceSum"
+    return is_reduction and any(node.input[1:])
+
+
+def _rewrite(
+    graph: onnx.GraphProto, types: dict[str, onnx.TypeProto.Tensor], outer: Constants | None
+) -> None:
+    constants, nodes = Constants(graph, outer), []
+    for node in graph.node:
+        for inner in subgraphs(node):
+            _rewrite(inner, types, constants)
+        if _takes_axes_as_input(node) and node.input[1] in constants:
+            axes = constants[node.input.pop()].ravel().tolist()
+            if axes:
+                node.attribute.append(onnx.helper.make_attribute("axes", axes))
+        nodes += _spelled_out(node, types) if _is_layer_norm(node) else [node]
+    replace_all(graph.node, nodes)
+
+
+def _spelled_out(
+    node: onnx.NodeProto, types: dict[str, onnx.TypeProto.Tensor]
+) -> list[onnx.NodeProto]:
+    """The node itself, for the parser to refuse, if its type or its axes cannot be known."""
+    settings = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    data, scale, bias = (*node.input, "")[:3]
+    data_type, scale_type = (types.get(name, onnx.TypeProto.Tensor()) for name in (data, scale))
+    element_type, axis = data_type.elem_type or scale_type.elem_type, settings.get("axis", -1)
+    axes = list(range(axis, 0 if axis < 0 else len(data_type.shape.dim)))
+    if not (element_type and axes):
+        return [node]
+    result = node.output[0]
+    nodes: list[onnx.NodeProto] = []
+
+    def add(operator: str, inputs: list[str], step: str, **attributes: object) -> str:
+        name = f"{result}/{step}"
+        nodes.append(onnx.helper.make_node(operator, inputs, [name], name, **attributes))
+        return name
+
+    # In fp16, the square of a deviation above 256 would overflow.
+    values = add("Cast", [data], "values", to=TensorProto.FLOAT)
+    mean = add("ReduceMean", [values], f"mean{_STATISTIC}", axes=axes)
+    centred = add("Sub", [values, mean], f"centred{_STATISTIC}")
+    squares = add("Mul", [centred, centred], f"squares{_STATISTIC}")
+    variance = add("ReduceMean", [squares], f"variance{_STATISTIC}", axes=axes)
+    small = onnx.numpy_helper.from_array(np.array([settings.get("epsilon", 1e-5)], np.float32))
+    epsilon = add("Constant", [], "epsilon", value=small)
+    guarded = add("Add", [variance, epsilon], f"guarded{_STATISTIC}")
+    deviation = add("Sqrt", [guarded], f"deviation{_STATISTIC}")
+    normalised = add("Div", [centred, deviation], f"normalised{_STATISTIC}")
+    narrowed = add("Cast", [normalised], "narrowed", to=element_type)
+    scaled = add("Mul", [narrowed, scale], "scaled")
+    if bias:
+        add("Add", [scaled, bias], "shifted")
+    nodes[-1].output[0], nodes[-1].name = result, node.name or nodes[-1].name
+    return nodes
