@@ -238,3 +238,11 @@ def test_build_writes_an_engine_for_a_range_of_batches(network, arrays, where, t
     if where == "cuda":
         with cotenant.load(tmp_path / "m.engine") as engine:
             assert relative_error(engine(arrays[:6])["y"], in_fp32(network, arrays[:6])) < 0.1
+
+
+def test_a_quantised_file_is_compared_as_int8(network, arrays):
+    quantised = calibrated(network, arrays, "cpu")
+    options = {"device": "cpu", "inputs": quantised.example}
+    found = cotenant.compare(quantised.model.proto, network, precision="auto", **options)
+    assert "(int8)" in found.candidate
+    assert (found.passed, found.tolerance) == (True, 0.1)

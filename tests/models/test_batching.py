@@ -146,3 +146,12 @@ def test_the_loop_goes_on_while_calls_wait(tmp_path, monkeypatch, max_batch):
 
     for x, outputs in zip(inputs[1:], asyncio.run(call_all()), strict=True):
         np.testing.assert_allclose(outputs["y"], reference(path, x), rtol=2e-3)
+
+
+def test_a_model_that_takes_its_scales_from_the_whole_batch_is_refused(tmp_path):
+    text = """g (float[N,64] x) => (float[N,64] y) {
+        whole, scale, zero = DynamicQuantizeLinear(x)
+        y = DequantizeLinear(whole, scale, zero)
+    }"""
+    with pytest.raises(cotenant.CotenantError, match="what they get alone"):
+        cotenant.load(write_onnx(tmp_path / "m.onnx", text), device="cpu", max_batch=4)

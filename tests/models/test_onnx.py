@@ -135,6 +135,7 @@ def test_a_quantised_model_runs_where_it_can(device, data):
     model = cotenant.load(path, device=device)
     x = np.random.default_rng(0).random((1, 3, 640, 640), np.float32)
     assert relative_error(model(x)["output0"], reference(path, x)) < 0.05
+    assert model.placement.precision == "int8"
     if device == "cuda":
         assert "TensorRT was passed over" in model.placement.reason
         assert "ConvInteger" in model.placement.reason

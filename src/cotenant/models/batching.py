@@ -146,8 +146,10 @@ def _check_rows_are_independent(
     residency: Residency, run: Callable[[HostTensors], HostTensors], sample: HostTensors, count: int
 ) -> None:
     run_each = functools.partial(run_in_steps, residency.name, run, step=1)
-    # A GPU may choose kernels of another precision for each batch size.
-    is_exact = residency.runner.stream.device is CPU and residency.runner.precision == "fp32"
+    # A GPU may choose kernels of another precision for each batch size. A file that came quantised
+    # gets no allowance on the CPU, since it may take its scales from the whole batch.
+    runner, is_calibrated = residency.runner, residency.options.quantised is not None
+    is_exact = runner.stream.device is CPU and runner.precision != "fp16" and not is_calibrated
     if problem := batch_problem(run, run_each, sample, [count], EXACT if is_exact else FP16):
         raise refusal(
             residency, f"in a batch, rows are not seen to get what they get alone: {problem}"

@@ -94,7 +94,7 @@ class _OnnxPlacer:
                 runner = self._start_in_int8(self._int8, start, stream)
             if runner is None:
                 runner = start(self._model, stream)
-                runner.precision = precision_of(self._model, self._options.precision)
+                runner.precision = precision_of(self._model)
         runner.notes[:0] = notes
         runner.shape_ranges = {n: r for n, r in self._options.shapes.items() if not r.is_exact}
         return runner
@@ -106,7 +106,7 @@ class _OnnxPlacer:
             return None
         with closed_if_refused(start(converted, stream)) as runner:
             note = check_fp16(converted.name, self._check.differences(runner), self._check.basis)
-        runner.precision = "fp16"
+        runner.precision = precision_of(self._model, is_halved=True)
         runner.notes.append(note)
         return runner
 

@@ -8,6 +8,7 @@ from cotenant.backends.options import Precision
 from cotenant.backends.runner import Runner
 from cotenant.errors import ModelError
 from cotenant.graph.agreement import Difference
+from cotenant.graph.int8 import is_quantised
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import has_fp16_weights
 from cotenant.graph.tensor_error import FP16
@@ -17,11 +18,11 @@ Halved = TypeVar("Halved")
 ALREADY_QUANTISED = "It is quantised already, so it runs as it is, with no calibration."
 
 
-def precision_of(unconverted: OnnxModel, asked: Precision) -> str:
-    """INT8 leaves a model unconverted only if it is quantised already."""
-    if asked == "int8":
-        return asked
-    return "fp16" if has_fp16_weights(unconverted) else "fp32"
+def precision_of(original: OnnxModel, *, is_halved: bool = False) -> str:
+    """A quantised model is called int8, whatever type its other layers compute in."""
+    if is_quantised(original):
+        return "int8"
+    return "fp16" if is_halved or has_fp16_weights(original) else "fp32"
 
 
 def try_fp16(

@@ -130,7 +130,8 @@ def build_with(
             plan = _in_int8(recipe, Int8Rewrite(check, options), stream, notes)
         else:
             plan = halved or recipe.build(_gpu_of(stream))
-    precision = "fp16" if halved else precision_of(recipe.model, options.precision)
+    is_int8 = options.precision == "int8"
+    precision = "int8" if is_int8 else precision_of(recipe.model, is_halved=bool(halved))
     if beside := metadata.file_beside(out, name):
         write_whole(beside, json.dumps(dict(recipe.model.metadata)).encode())
         notes.append(f"Its metadata is too long for an engine to hold, so keep {beside} beside it.")

@@ -5,7 +5,7 @@ import dataclasses
 from typing import Any
 
 from cotenant.backends.framework import FrameworkModel
-from cotenant.backends.options import BACKENDS, PRECISIONS, LoadOptions
+from cotenant.backends.options import BACKENDS, LoadOptions
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.models.model import Model, residency_of
 from cotenant.tools.inputs import Request
@@ -31,7 +31,8 @@ def options_of(model: Model, asked: LoadOptions) -> LoadOptions:
     placed: dict[str, Any] = {"device": placement.device, "cuda_graph": False}
     if placement.backend in BACKENDS:  # which a split is not
         placed["backend"] = placement.backend
-    if own.precision == "auto" and placement.precision in PRECISIONS:
+    # "int8" tells of the file, and would stop the rest of it from being converted as it was.
+    if own.precision == "auto" and placement.precision in ("fp32", "fp16"):
         placed["precision"] = placement.precision
     for name in _CHOICES:
         if (chosen := getattr(asked, name)) != getattr(LoadOptions, name):

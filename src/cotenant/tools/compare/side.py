@@ -93,6 +93,11 @@ class Side:
             self._keep(self.subject.load(self.options, request)[0])
             self.graph = with_shapes(quantised.model, shapes)
             return
+        if precision == "auto" and is_quantised(original) and not batch_change(original, shapes):
+            # Its placement does not tell whether the rest of it was converted to fp16.
+            self._keep(self.subject.load(self.options, request)[0])
+            self.graph = with_shapes(original, shapes)
+            return
         if precision == "auto":
             with self.subject.load(self.options, request)[0] as model:
                 precision = model.placement.precision

@@ -108,7 +108,7 @@ class Trial:
         is_exact = (
             self.candidate.placement.precision == self.reference.placement.precision == "fp32"
         )
-        # One who allows as much as fp16 needs, as for a quantised model, expects coarse rounding.
+        # One who allows as much as fp16 needs expects coarse rounding.
         return EXACT if is_exact and (tolerance or 0) < FP16.tolerance else FP16
 
     @property

@@ -2,14 +2,12 @@
 
 import contextlib
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cotenant.backends.options import ONNX_BACKENDS, LoadOptions
 from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU
-from cotenant.graph.int8 import is_quantised
 from cotenant.graph.onnx_model import OnnxModel
-from cotenant.models.model import Placement
 from cotenant.tensors import TensorSpec
 from cotenant.tools.inputs import Inputs, Request
 from cotenant.tools.needs import inputs_that_decide_sizes, needs_of_file
@@ -62,7 +60,7 @@ class Trial:
         self.profile = Profile(
             name=job.name,
             variant=job.variant,
-            placement=self._as_it_computes(model.placement),
+            placement=model.placement,
             settings=lane.settings,
             inputs=tuple(TensorSpec(name, a.dtype, a.shape) for name, a in inputs.arrays.items()),
             generated_inputs=tuple(name for name in inputs.arrays if name not in inputs.given),
@@ -72,11 +70,6 @@ class Trial:
             outputs=lane.outputs,
         )
         self.profile = self.profile.with_notes(*self._notes_on_model(), *self._notes_on_times())
-
-    def _as_it_computes(self, placement: Placement) -> Placement:
-        """A file that is quantised already is loaded unconverted, but does not compute in fp32."""
-        is_int8 = isinstance(self.source, OnnxModel) and is_quantised(self.source)
-        return replace(placement, precision="int8") if is_int8 else placement
 
     def _notes_on_model(self) -> list[str]:
         notes = []
