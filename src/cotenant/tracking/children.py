@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.jit import compiled
+from cotenant.tracking.greedy import greedy_matches
 
 # Two boxes show one object if they share this much of the larger, or in two crops, of the smaller.
 _SAME_IN_ONE_CROP, _SAME_IN_TWO = 0.7, 0.6
@@ -93,12 +94,8 @@ class Family:
             for known, child in enumerate(self.children)
             if child.label == label and (distance := math.dist(child.place, place)) < _FARTHEST_MOVE
         )
-        matches: dict[int, int] = {}
-        taken: set[int] = set()
-        for _, position, known in pairs:
-            if position not in matches and known not in taken:
-                matches[position] = known
-                taken.add(known)
+        matches = greedy_matches((position, known) for _, position, known in pairs)
+        taken = set(matches.values())
         for known, child in enumerate(self.children):
             child.was_seen = known in taken
         for position, (label, place) in enumerate(seen):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cotenant.tracking.greedy import greedy_matches
 from cotenant.tracking.records import Array
 
 _MAX_GAP_SECONDS = 2.0  # for joining and for filling
@@ -86,12 +87,8 @@ def _join(
                 if misfit < 1:
                     pairs.append((misfit, first, second))
 
-    following: dict[int, int] = {}
-    continued = set()
-    for _, first, second in sorted(pairs):
-        if first not in following and second not in continued:
-            following[first] = second
-            continued.add(second)
+    following = greedy_matches((first, second) for _, first, second in sorted(pairs))
+    continued = set(following.values())
     chains = [[first] for first in range(len(pieces)) if first not in continued]
     for chain in chains:
         while chain[-1] in following:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from cotenant.tracking.across.looks import NEW_SECONDS, Looks
 from cotenant.tracking.across.overlap import APART, Overlap, is_comparable
 from cotenant.tracking.across.tracks import Identity, Look, Track, View
+from cotenant.tracking.greedy import greedy_matches
 
 MEMORY_SECONDS = 120.0  # after which a track that has not been seen is forgotten
 
@@ -96,12 +97,8 @@ def _assign(view: View) -> None:
     """Give each track of the frame a different identity, the surest first."""
     options = [(*option, track) for track in view.shown for option in _options(track)]
     options.sort(key=lambda option: (-option[0], option[2].joined_seconds))
-    chosen: dict[Track, Identity] = {}
-    taken: set[Identity] = set()
-    for _, identity, track in options:
-        if track not in chosen and identity not in taken:
-            chosen[track] = identity
-            taken.add(identity)
+    chosen = greedy_matches((track, identity) for _, identity, track in options)
+    taken = set(chosen.values())
     for track in view.shown:
         own, new = track.identity, chosen.get(track)
         if new is None:
