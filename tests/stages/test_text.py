@@ -113,6 +113,11 @@ def test_blank_and_space_may_be_left_out_of_an_alphabet(tmp_path):
     assert stated_alphabet(path, {}, "m") == ["A", ",", '"', " "]
     with pytest.raises(cotenant.UsageError, match="It needs 2"):
         characters_by_class("AB-", 3, "first")
+    path.write_text("A\nB\n  \t\n")
+    assert stated_alphabet(path, {}, "m") == ["A", "B"]
+    path.write_text("A\n\nB\n")
+    with pytest.raises(cotenant.UsageError, match=r"Line 2 .* is empty"):
+        stated_alphabet(path, {}, "m")
     path.write_text("0,A\n1,B\n")
     with pytest.raises(cotenant.UsageError, match=r"Line 1 .* more than a character"):
         stated_alphabet(path, {}, "m")

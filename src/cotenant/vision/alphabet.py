@@ -83,12 +83,19 @@ def allowed_classes(by_class: Sequence[str], characters: str) -> list[int]:
 
 
 def _entries(text: str, origin: str) -> list[str]:
-    """One a line, or all on one line. A line that holds only a space is that character."""
-    lines = text.rstrip("\n").split("\n")
+    """One a line, or all on one line. A line that holds just one space is that character."""
+    lines = [line if line == " " else line.rstrip(" \t") for line in text.split("\n")]
+    while len(lines) > 1 and not lines[-1]:
+        lines.pop()
     if len(lines) == 1:
-        return list(lines[0])
+        return list(text.split("\n")[0])  # whose last character may be the space
     entries = [_unquoted(line.strip(" \t") or line[:1]) for line in lines]
     for number, entry in enumerate(entries, 1):
+        if not entry and number > 1:  # the first may stand for the blank
+            raise UsageError(
+                f"Line {number} of {origin} is empty, which would move each later character to "
+                "another class. Remove it, or put one space on it if it is the space."
+            )
         if len(entry) > 1 and re.search(r"[ \t,;]", entry):
             raise UsageError(
                 f"Line {number} of {origin} has more than a character. "
