@@ -127,3 +127,16 @@ def test_class_numbers_get_cocos_names_only_if_the_graph_has_80(data, tmp_path):
             assert pipeline(data / "plates/eu_1.jpg").labels == [expected]
     with pytest.raises(cotenant.UsageError, match=r"numbers.*--detector-labels coco"):
         detect(data, cotenant.Detector(model, family="end-to-end"), classes=["person"])
+
+
+@pytest.mark.parametrize(
+    ("name", "after", "family"),
+    [
+        ("plate_yolo26", None, "end-to-end"),
+        ("yolov8n_int8", "(float[1,8400,84] rows) { rows = Transpose<perm=[0,2,1]>(y) }", "yolov8"),
+    ],
+)
+def test_only_families_that_the_trial_bears_out_are_suggested(data, tmp_path, name, after, family):
+    source = data / f"models/{name}.onnx"
+    with pytest.raises(cotenant.UsageError, match=rf"It could be {family}\. "):
+        detect(data, exports.edited(source, tmp_path / "a.onnx", after=after, metadata={}))

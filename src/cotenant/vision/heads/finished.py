@@ -76,6 +76,10 @@ class DeepStreamYolo(EndToEnd):
     def is_likely(cls, signature: Signature) -> bool:
         return is_deepstream(signature)
 
+    @classmethod
+    def is_possible(cls, signature: Signature) -> bool:
+        return signature.only_output[1] != _USUAL_ROWS
+
 
 class YoloV7EndToEnd(EndToEnd):
     """[N, 7] for the whole batch: picture, corners in pixels, class, score."""

@@ -86,6 +86,11 @@ class Head(ABC):
         """Given `can_read`, whether to take this family without being told."""
         return True
 
+    @classmethod
+    def is_possible(cls, signature: Signature) -> bool:
+        """Given `can_read`, whether to suggest this family when none is likely."""
+        return True
+
     def fault(self, signature: Signature) -> str | None:
         """What a trial run shows to be at odds with this layout, though the shapes fit."""
         return None

@@ -73,6 +73,13 @@ class _Table(Head):
     def can_read(cls, signature: Signature) -> bool:
         return _decoded_output(signature) is not None and cls._class_count(signature) > 0
 
+    @classmethod
+    def is_possible(cls, signature: Signature) -> bool:
+        rows = cls._tried_rows(signature)
+        if rows is None or not is_dense(rows):
+            return True
+        return not are_finished(rows) and (not cls.has_objectness or shows_objectness(rows))
+
     def fault(self, signature: Signature) -> str | None:
         rows = self._tried_rows(signature)
         if rows is None:
@@ -141,6 +148,11 @@ class YoloV6(_Table):
     def is_likely(cls, signature: Signature) -> bool:
         rows = cls._tried_rows(signature) if cls._fits_grid(signature) else None
         return rows is not None and box_form(rows) != "offsets" and bool((rows[:, 4] == 1).all())
+
+    @classmethod
+    def is_possible(cls, signature: Signature) -> bool:
+        rows = cls._tried_rows(signature)
+        return rows is None or bool((rows[:, 4] == 1).all())
 
 
 class YoloV8(_Table):
