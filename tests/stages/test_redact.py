@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.clips import decode, scene, write_clip
+from support.plates import write_plate_detector
 from support.servers import HttpCamera, wait_until
 from support.service import request, served
 from support.squares import square_pipeline, white_count, write_detector
@@ -219,6 +220,32 @@ def test_a_class_that_would_never_be_found_is_refused(run_stages, squares, two_b
     inside = cotenant.Detect(two_boxes, classes=["car"], labels=["plate", "wheel"], keep=["wheel"])
     with pytest.raises(cotenant.UsageError, match="cannot hide 'plate'"):
         run_stages([inside, hiding("plate")], frames)
+    with pytest.raises(cotenant.UsageError, match="cannot hide what is inside each 'car'"):
+        run_stages([inside, hiding("wheel")], cotenant.Source(frames, classes=["person"]))
+    with pytest.raises(cotenant.UsageError, match="Detect would find nothing"):
+        run_stages([inside], frames, classes=["person"])
+
+
+def test_a_class_that_is_found_after_its_redaction_is_refused(run_stages, squares, tmp_path):
+    frames, model = squares(1), write_plate_detector(tmp_path / "a.onnx", (40, 40, 60, 60, 0.9))
+    more = cotenant.Detect(model, classes=["car"], labels=["person"])
+    with pytest.raises(cotenant.UsageError, match="Put Redact after that stage"):
+        run_stages([hiding("person"), more], frames)
+    for stages in [hiding("car"), more], [hiding("person"), more, hiding("person")]:
+        (result,) = run_stages(stages, frames)
+        assert result.labels == ["person", "car", "person"]
+    with pytest.raises(cotenant.UsageError, match="earlier stages only"):
+        run_stages([hiding("plate"), cotenant.Detect(model, classes=["car"])], frames)
+
+
+def test_a_gap_that_is_filled_is_hidden(tmp_path):
+    clip = write_clip(tmp_path / "a.mp4", [GREY] * 30)
+    finds = Finds(lambda index: None if 10 <= index < 20 else {"box": [moving(index)]})
+    stages = [finds, hiding("face", hold_seconds=0)]
+    with cotenant.Pipeline(None, None, stages=stages, device="cpu", refine_tracks=True) as pipeline:
+        results = list(pipeline.run(clip))
+    assert not results[15].attributes
+    assert all(is_hidden(results[index], moving(index)) for index in (10, 15, 19))
 
 
 @pytest.mark.parametrize(

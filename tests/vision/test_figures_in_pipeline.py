@@ -87,6 +87,26 @@ def test_figures_survive_tracking_and_refining_into_every_table(tmp_path, task):
         assert [json.loads(row["details"]) for row in rows] == details
 
 
+def test_a_predicted_mask_goes_with_its_box_when_that_is_smoothed(tmp_path):
+    class Jumps(cotenant.Stage):
+        place, adds_labels = "before_tracker", ("thing",)
+
+        def process(self, batch):
+            for position, frame in enumerate(batch.frames):
+                x = 10 + 6 * (frame.index // 2 % 2)
+                outline = np.float32([[x, 10], [x + 60, 10], [x + 60, 80], [x, 80]])
+                box = [[x, 10, x + 60, 80]]
+                batch.add_objects(frame=position, box=box, label="thing", polygons=[[outline]])
+
+    detector = cotenant.Detector(write_yolo(tmp_path / "a.onnx", "segment"), every_frames=2)
+    with pipeline_of(detector, stages=[Jumps()], tracker="default", refine_tracks=True) as pipeline:
+        results = list(pipeline.run([WHITE * 0] * 16, frame_rate=30))
+    for result in results[1::2]:
+        ((outline,),) = result.polygons
+        assert result.is_predicted
+        assert outline[:, 0].mean() == pytest.approx(result.boxes[0, ::2].mean(), abs=0.5)
+
+
 def test_a_later_model_sees_a_turned_box_upright(tmp_path, device):
     picture = WHITE[:64, :64].copy()
     picture[:32, :, 0] = 0  # the upper half of the box, which is long from top to bottom

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from cotenant.data.kept_packets import Origin
 from cotenant.vision.drawing import Outline
-from cotenant.vision.marks import Mark
+from cotenant.vision.marks import Hiding, Mark
 from cotenant.vision.picture import Picture
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Frame:
     size: tuple[int, int] = (0, 0)  # the picture's width and height, which outlast it
     outlines: tuple[Outline, ...] = ()  # its source's lines, zones and region, for `plot`
     is_predicted: bool = False  # the detector passes it over, and the tracker predicts its objects
+    hidings: tuple[Hiding, ...] = ()  # in force for it, and so for objects that it is given later
     hidden_labels: frozenset[str] = frozenset()  # of objects whose attributes `plot` leaves out
     # Its objects as the tracker got them, if a stage has "detections" in its `may_read`.
     detections: Objects | None = None

@@ -22,6 +22,7 @@ from cotenant.stages.embedder import Embedder, EmbedStage
 from cotenant.stages.ground import GroundStage
 from cotenant.stages.prediction import PredictingTrackStage, SkipStage
 from cotenant.stages.recorded import RecordedStage
+from cotenant.stages.redact import check_redaction_comes_last
 from cotenant.stages.refiner import RefineStage
 from cotenant.stages.tracker import TrackStage
 from cotenant.stages.whole_frame import WholeFrameStage
@@ -144,6 +145,7 @@ class Lineup:
         if not has_ground and self._asked_for.isdisjoint(GroundStage.writes):
             unwanted |= set(map(id, self._grounds))
         stages = self.open([*wanted, *(s for s in self._later if id(s) not in unwanted)], readers)
+        check_redaction_comes_last(stages)
         if tracks:
             check_order(stages)
         elif self._detect and False in are_recorded:

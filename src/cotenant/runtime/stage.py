@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from cotenant.data.batch import Batch
 from cotenant.data.event import Event
 from cotenant.data.reader import Reader
 from cotenant.device.stream import Device
+from cotenant.errors import UsageError
 from cotenant.models.model import Placement
 from cotenant.runtime.summary import Counts
 from cotenant.vision.labels import wanted_classes
@@ -47,8 +49,24 @@ class Setup:
         """The labels that a user means by these names or numbers. None stands for all."""
         if classes is None:
             return None
-        pairs = zip(labels := self.labels, wanted_classes(classes, labels), strict=True)
-        return frozenset(label for label, is_wanted in pairs if is_wanted)
+        labels = self.labels
+        try:
+            return frozenset(itertools.compress(labels, wanted_classes(classes, labels)))
+        except UsageError as error:
+            if not classes:
+                raise
+            raise UsageError(f"{error} A stage knows the classes of earlier stages only.") from None
+
+    def labels_for(self, reader: Reader) -> frozenset[str]:
+        """Those of `labels` that no `classes` or `keep` drops from this source's objects."""
+        is_recorded = reader.settings.detections is not None
+        classes = None if is_recorded else reader.settings.classes or self.classes
+        labels: set[str] = set()
+        for stage in self.earlier:
+            if stage.adds_labels:
+                labels.update(kept_labels(stage, classes))
+                classes = None  # they are for the first detector alone
+        return frozenset(labels)
 
 
 @dataclass(frozen=True)
@@ -140,6 +158,14 @@ class Stage(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Called when the pipeline is closed."""
+
+
+def kept_labels(stage: Stage, classes: Sequence[str | int] | None = None) -> list[str]:
+    """Those that it adds, within its `keep` if it has that option, and else within `classes`."""
+    if not stage.adds_labels:
+        return []
+    wanted = wanted_classes(getattr(stage, "keep", classes), stage.adds_labels)
+    return list(itertools.compress(stage.adds_labels, wanted))
 
 
 def name_of(stage: Stage) -> str:

@@ -14,6 +14,7 @@ from cotenant.data.batch import Batch
 from cotenant.data.event import Event
 from cotenant.data.frame import Frame
 from cotenant.data.objects import KNOWN_COLUMNS, NO_ROW, Column, Objects
+from cotenant.data.reader import Reader
 from cotenant.errors import ModelError, UsageError
 from cotenant.picture_models.crop_model import boxes_inside, pictures_of
 from cotenant.picture_models.detector_model import Areas, Detector
@@ -59,13 +60,24 @@ class Detect(Detector, Stage):
         # What is found in the whole frame is tracked like any other object.
         self.place = "before_tracker" if self.classes is None else "after_tracker"
         self.name = "detect more" if self.classes is None else "detect inside"
+        self._setup: Setup
         self._parent_labels: frozenset[str] | None
 
     def open(self, setup: Setup) -> Stage:
         stage = copy.copy(self)
-        stage._parent_labels = setup.labels_of(self.classes)
+        stage._setup, stage._parent_labels = setup, setup.labels_of(self.classes)
         stage._load(setup)
         return stage
+
+    def accept(self, reader: Reader) -> None:
+        """A source that names its own classes may mean to leave this stage out."""
+        parents = self._parent_labels if reader.settings.classes is None else None
+        if parents and parents.isdisjoint(self._setup.labels_for(reader)):
+            raise UsageError(
+                f"Detect would find nothing in {reader.name}, since it looks inside each "
+                f"{min(parents)!r}, which the detector is told to drop. Add that to the `classes` "
+                "of the pipeline, or to the `keep` of the Detect that finds it."
+            )
 
     def loaded_models(self) -> Sequence[StageModel]:
         return (self._detector.model,)

@@ -1,7 +1,6 @@
 """`cotenant.Redact`."""
 
 import copy
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,10 +14,9 @@ from cotenant.data.objects import NO_ROW, Objects
 from cotenant.data.reader import Reader
 from cotenant.data.source import class_names
 from cotenant.errors import UsageError, check_choice
-from cotenant.runtime.stage import DETECTIONS, PICTURE, Setup, Stage
+from cotenant.runtime.stage import DETECTIONS, PICTURE, Setup, Stage, kept_labels, name_of
 from cotenant.tracking.covers import NO_TRACK, Cover, Covers
-from cotenant.vision.labels import wanted_classes
-from cotenant.vision.marks import Box, Mark, as_colour, masked
+from cotenant.vision.marks import Box, Hiding, Mark, as_colour, masked
 
 RedactMode = Literal["blur", "fill"]
 
@@ -52,19 +50,28 @@ class Redact(Stage):
         self._setup: Setup
         self._labels: frozenset[str]
         self._parent_labels: frozenset[str]
+        self._hiding: Hiding
 
     def open(self, setup: Setup) -> Stage:
         stage = copy.copy(self)
         stage._setup, stage._labels = setup, setup.labels_of(self.classes) or frozenset()
         stage._parent_labels = _searched_after_tracking(stage._labels, setup)
+        stage._hiding = Hiding(stage._labels, self._colour, self.margin)
         return stage
 
     def accept(self, reader: Reader) -> None:
         """A class that every detector is told to drop would stay in view, so it is refused."""
-        if unseen := sorted(self._labels.difference(_reported_labels(self._setup, reader))):
+        reported = self._setup.labels_for(reader)
+        advice = "Add it to the `classes` of the pipeline or source, or to Detect's `keep`."
+        if unseen := self._labels - reported:
             raise UsageError(
-                f"Redact cannot hide {unseen[0]!r} in {reader.name}, since its detector is told to "
-                "drop it. Add it to the `classes` of the pipeline or source, or to Detect's `keep`."
+                f"Redact cannot hide {min(unseen)!r} in {reader.name}, since its detector is told "
+                f"to drop it. {advice}"
+            )
+        if unseen := self._parent_labels - reported:
+            raise UsageError(
+                f"Redact cannot hide what is inside each {min(unseen)!r} in {reader.name}, since "
+                f"its detector is told to drop that class. {advice}"
             )
 
     def process(self, batch: Batch) -> None:
@@ -72,6 +79,7 @@ class Redact(Stage):
             objects = batch.objects[batch.offsets[position] : batch.offsets[position + 1]]
             state = batch.state[frame.source]
             frame.edits += tuple(self._marks(frame, objects, state))
+            frame.hidings += (self._hiding,)
             # A car has its plate's text too, and keeps it while the plate is out of sight.
             parents = objects["parent"][objects.rows_labelled(self._labels)]
             owners = state.setdefault("owners", set(self._parent_labels))
@@ -87,28 +95,39 @@ class Redact(Stage):
         yield from self._over(found, frame)
         if not frame.is_predicted:
             state["unsearched"] = _untracked(frame.detections, objects, self._parent_labels)
-        yield from map(self._over_box, state.get("unsearched", ()))
+        yield from map(self._hiding.over, state.get("unsearched", ()))
         if self.hold_seconds:
             covers = state.setdefault("covers", Covers(self.hold_seconds))
             seen = [*_covers(hidden, frame), *_covers(found, frame)]
             missed = covers.missed(seen, frame.time_seconds, was_searched=not frame.is_predicted)
-            yield from map(self._over_box, missed)
+            yield from map(self._hiding.over, missed)
 
     def _over(self, objects: Objects, frame: Frame) -> Iterator[Mark]:
         """A predicted mask is too rough to rely on."""
         masks = None if frame.is_predicted else objects.get("polygons")
         for row, box in enumerate(objects["box"].tolist()):
             if masks is None or masks[row] is None or not any(map(np.size, masks[row])):
-                yield self._over_box(box)
+                yield self._hiding.over(box)
             else:
-                yield masked(masks[row], self._colour, margin=math.ceil(self._margin_of(box)))
+                yield masked(
+                    masks[row], self._colour, margin=math.ceil(self._hiding.margin_of(box))
+                )
 
-    def _over_box(self, box: Box) -> Mark:
-        (x1, y1, x2, y2), margin = box, self._margin_of(box)
-        return Mark((x1 - margin, y1 - margin, x2 + margin, y2 + margin), self._colour)
 
-    def _margin_of(self, box: Box) -> float:
-        return self.margin * min(box[2] - box[0], box[3] - box[1])
+def check_redaction_comes_last(stages: Sequence[Stage]) -> None:
+    """Of opened stages. What is found after the last `Redact` of its class would stay in view."""
+    hidden: set[str] = set()
+    finders: dict[str, Stage] = {}  # by label, the stages that no `Redact` has followed
+    for stage in stages:
+        if isinstance(stage, Redact):
+            hidden |= stage._labels
+            finders = {label: each for label, each in finders.items() if label not in stage._labels}
+        finders |= dict.fromkeys(kept_labels(stage), stage)
+    if exposed := sorted(hidden.intersection(finders)):
+        raise UsageError(
+            f"Redact cannot hide each {exposed[0]!r}, since the later stage "
+            f"{name_of(finders[exposed[0]])!r} finds more of them. Put Redact after that stage."
+        )
 
 
 def _covers(objects: Objects, frame: Frame) -> Iterator[Cover]:
@@ -116,17 +135,6 @@ def _covers(objects: Objects, frame: Frame) -> Iterator[Cover]:
     for box, score, track_id in zip(objects["box"].tolist(), objects["score"], ids, strict=True):
         if track_id != NO_TRACK or score >= _FAINT_SCORE:
             yield Cover(box, track_id, frame.time_seconds)
-
-
-def _reported_labels(setup: Setup, reader: Reader) -> Iterator[str]:
-    """Those that the earlier stages may give this source's objects."""
-    is_recorded = reader.settings.detections is not None
-    classes = None if is_recorded else reader.settings.classes or setup.classes
-    for stage in setup.earlier:
-        if stage.adds_labels:
-            wanted = wanted_classes(getattr(stage, "keep", classes), stage.adds_labels)
-            yield from itertools.compress(stage.adds_labels, wanted)
-            classes = None  # they are for the first detector alone
 
 
 def _searched_after_tracking(labels: frozenset[str], setup: Setup) -> frozenset[str]:

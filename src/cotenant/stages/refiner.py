@@ -19,6 +19,7 @@ from cotenant.tracking.offline import refine
 from cotenant.vision.picture import Picture
 
 _FRAMES_PER_BATCH = 8  # a sink may decode each one's picture again
+_IS_FILLED = "is filled"  # a column that does not leave this stage
 
 
 class RefineStage(Stage):
@@ -74,6 +75,7 @@ def _refined(parts: Sequence[Batch]) -> Iterator[Batch]:
     _repair(whole)
     _rescale(whole.objects, scales)
     box_the_corners(whole.objects)
+    _hide_filled(whole)
     yield from whole.in_pieces(_FRAMES_PER_BATCH)
 
 
@@ -101,10 +103,13 @@ def _repair(whole: Batch) -> None:
     new_ids = dict(
         zip(objects["track_id"][:count].tolist(), tracks.track_ids.tolist(), strict=True)
     )
-    filled = np.flatnonzero(tracks.is_filled)
-    carry_figures(objects, filled, tracks.boxes[filled])
+    # A figure that was seen stays where it was seen. Any other goes with its box.
+    is_predicted = np.array([frame.is_predicted for frame in frames])[tracks.frame_indices]
+    unseen = np.flatnonzero(tracks.is_filled | is_predicted)
+    carry_figures(objects, unseen, tracks.boxes[unseen])
     objects["box"][:count], objects["track_id"][:count] = tracks.boxes, tracks.track_ids
     positions = np.concatenate([tracks.frame_indices, found["frame"][untracked]])
+    objects[_IS_FILLED] = np.concatenate([tracks.is_filled, np.zeros(len(untracked), bool)])
     whole.objects = objects.with_frames(positions)
 
     def renamed(event: Event) -> Event:
@@ -113,3 +118,13 @@ def _repair(whole: Batch) -> None:
     whole.events = list(map(renamed, whole.events))
     # A joined track ends with the last of its pieces.
     whole.ended_tracks = list({end.id: end for end in map(renamed, whole.ended_tracks)}.values())
+
+
+def _hide_filled(whole: Batch) -> None:
+    """A gap may be longer than `Redact` holds its cover, and it is now known who was in it."""
+    filled = whole.objects[whole.objects[_IS_FILLED]]
+    whole.objects = whole.objects.without(_IS_FILLED)
+    columns = (filled[name].tolist() for name in ("frame", "label", "box"))
+    for position, label, box in zip(*columns, strict=True):
+        frame = whole.frames[position]
+        frame.edits += tuple(each.over(box) for each in frame.hidings if label in each.labels)

@@ -88,3 +88,18 @@ def masked(
     points = np.concatenate([np.reshape(polygon, (-1, 2)) for polygon in polygons])
     box = [*(points.min(axis=0) - margin).tolist(), *(points.max(axis=0) + margin).tolist()]
     return Mark(box, colour, Mask(polygons, margin), opacity)
+
+
+class Hiding(NamedTuple):
+    """Which objects are hidden, and how."""
+
+    labels: frozenset[str]
+    colour: Colour | None  # None is a blur
+    margin: float  # as a share of a box's shorter side
+
+    def margin_of(self, box: Box) -> float:
+        return self.margin * min(box[2] - box[0], box[3] - box[1])
+
+    def over(self, box: Box) -> Mark:
+        (x1, y1, x2, y2), margin = box, self.margin_of(box)
+        return Mark((x1 - margin, y1 - margin, x2 + margin, y2 + margin), self.colour)
