@@ -3,6 +3,8 @@
 Only that parser should read the result, since its reductions have the form of opset 17.
 """
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import TensorProto
@@ -53,7 +55,8 @@ def _takes_axes_as_input(node: onnx.NodeProto) -> bool:
 def _rewrite(
     graph: onnx.GraphProto, types: dict[str, onnx.TypeProto.Tensor], outer: Constants | None
 ) -> None:
-    constants, nodes = Constants(graph, outer), []
+    constants = Constants(graph, outer)
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         for inner in subgraphs(node):
             _rewrite(inner, types, constants)
@@ -79,7 +82,7 @@ def _spelled_out(
     result = node.output[0]
     nodes: list[onnx.NodeProto] = []
 
-    def add(operator: str, inputs: list[str], step: str, **attributes: object) -> str:
+    def add(operator: str, inputs: list[str], step: str, **attributes: Any) -> str:
         name = f"{result}/{step}"
         nodes.append(onnx.helper.make_node(operator, inputs, [name], name, **attributes))
         return name
