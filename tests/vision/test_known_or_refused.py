@@ -140,3 +140,8 @@ def test_only_families_that_the_trial_bears_out_are_suggested(data, tmp_path, na
     source = data / f"models/{name}.onnx"
     with pytest.raises(cotenant.UsageError, match=rf"It could be {family}\. "):
         detect(data, exports.edited(source, tmp_path / "a.onnx", after=after, metadata={}))
+
+
+def test_no_family_is_suggested_for_a_text_reader(data):
+    with pytest.raises(cotenant.ModelError, match="not a detector of a known family"):
+        detect(data, cotenant.Detector(data / "models/ppocrv4_rec.onnx", input_size=(48, 320)))

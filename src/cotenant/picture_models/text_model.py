@@ -191,6 +191,7 @@ class TextModel:
         is_keras = model.input.channels_last and not takes_bytes
         # A range that is given without a mean is all that is done to the pixels.
         is_plain = takes_bytes or is_keras or (choice.pixel_range and choice.mean is None)
+        is_plain = is_plain or trial.normalises(BGR_BYTES)
         is_padded = self._has_free_width or width >= _PADDED_FROM * height
         usual = dataclasses.replace(
             BGR_BYTES if is_plain and "mean" not in model.metadata else _USUAL,

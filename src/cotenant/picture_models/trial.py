@@ -23,6 +23,7 @@ Arrays = dict[str, NDArray[Any]]
 # public models. Pixels of the wrong range make it 58 or 255 times as large, or as small.
 _USUAL_SPREADS = (0.03, 30.0)
 _LARGEST_NORMALISED = 16.0
+_BORDER = 3  # of a first layer's cells, which may see its padding
 
 
 def scene(size: Size) -> NDArray[np.float32]:
@@ -86,7 +87,10 @@ class Trial:
         if maps.ndim != 4:
             return None
         channels = min((1, 3), key=lambda axis: maps.shape[axis] in self._scaled_sides)
-        spread = np.median(maps.std(axis=tuple({0, 1, 2, 3} - {channels})))
+        maps = np.moveaxis(maps, channels, 1)
+        if min(maps.shape[2:]) > 4 * _BORDER:  # padding gives even a flat picture an edge
+            maps = maps[..., _BORDER:-_BORDER, _BORDER:-_BORDER]
+        spread = np.median(maps.std(axis=(0, 2, 3)))
         return bool(_USUAL_SPREADS[0] < spread < _USUAL_SPREADS[1]) if spread else None
 
     def ignores_pixels(self) -> bool:

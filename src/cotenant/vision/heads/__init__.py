@@ -147,11 +147,11 @@ def _likeliest(name: str, signature: Signature) -> Head:
 
 
 def _families_that_fit(signature: Signature, readers: list[type[Head]]) -> list[str]:
-    if find_extras(signature, is_said_finished=True):
+    if (extras := find_extras(signature, is_said_finished=True)) and not extras.is_transposed:
         return [EndToEnd.family]
     table = signature.tried() if len(signature.only_output) == 3 else None
     if table is not None and not table.any():  # only a graph that suppresses leaves rows empty
         readers = [head for head in readers if head in FAMILIES[EndToEnd.family]]
-    readers = [head for head in readers if head.is_possible(signature)] or readers
+    readers = [head for head in readers if head.is_possible(signature)]
     fitting = (head for head in readers if not head(signature).fault(signature))
     return list(dict.fromkeys(head.family for head in fitting))

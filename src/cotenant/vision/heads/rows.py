@@ -32,6 +32,11 @@ def box_form(rows: NDArray[Any]) -> BoxForm | None:
     return "corners" if are_ordered.mean() > 0.9 else "centres"
 
 
+def starts_with_boxes(rows: NDArray[Any]) -> bool:
+    """In any form. A table of probabilities, such as a text reader's, is nearly all zeros."""
+    return bool(np.median(abs(rows[:, :4])) > _BACKGROUND)
+
+
 def are_scores(columns: NDArray[Any]) -> bool:
     """Keypoints, mask weights and logits leave the range."""
     return not ((columns < -0.01).any() or (columns > 1.01).any())

@@ -16,6 +16,7 @@ from cotenant.vision.heads.rows import (
     ends_in_angles,
     is_dense,
     shows_objectness,
+    starts_with_boxes,
 )
 from cotenant.vision.nms import Candidates
 from cotenant.vision.preprocessing import Preprocessing, Size
@@ -78,7 +79,8 @@ class _Table(Head):
         rows = cls._tried_rows(signature)
         if rows is None or not is_dense(rows):
             return True
-        return not are_finished(rows) and (not cls.has_objectness or shows_objectness(rows))
+        is_scored_so = not cls.has_objectness or shows_objectness(rows)
+        return starts_with_boxes(rows) and not are_finished(rows) and is_scored_so
 
     def fault(self, signature: Signature) -> str | None:
         rows = self._tried_rows(signature)
