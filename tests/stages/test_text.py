@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 from PIL import Image
+from support.exports import edited
 from support.graphs import write_onnx
 from support.plates import ALPHABET, Given, pipeline_of, plate, write_reader
 
@@ -268,3 +269,18 @@ def test_real_plates_are_read_as_well_as_by_the_reference(data, device):
 def test_real_reader_is_refused_as_a_classifier(data):
     with pytest.raises(cotenant.ModelError, match=r"ppocrv4_rec.onnx .*goes with --text"):
         read(cotenant.Classifier(data / "models/ppocrv4_rec.onnx"), plate("A"))
+
+
+def test_a_reader_that_scales_its_own_pixels_gets_bytes(data, tmp_path):
+    before = "shrunk = Div(x, half) fed = Sub(shrunk, one)"
+    source = data / "models/ppocrv4_rec.onnx"
+    model = edited(source, tmp_path / "a.onnx", before=before, half=127.5, one=1.0)
+    with pipeline_of(cotenant.Text(model), tracker=None) as pipeline:
+        (reading,) = pipeline(data / "plates/cn_000.jpg").attributes["text"]
+    assert reading["label"].endswith("L3N67")
+
+
+def test_whole_frames_pass_through_refining(reader):
+    with pipeline_of(cotenant.Text(reader), refine_tracks=True) as pipeline:
+        (result,) = pipeline.run([plate("AB")])
+    assert result.attributes["text"][0]["label"] == "AB"

@@ -9,6 +9,7 @@ from PIL import Image
 from support.clips import write_clip
 from support.figures import BOX, CORNERS, MASK_BOX, assert_is_the_object, write_yolo
 from support.graphs import write_onnx
+from support.plates import write_plate_detector
 
 import cotenant
 from cotenant.cli import main
@@ -190,3 +191,11 @@ def test_a_tracked_turned_box_stays_round_its_corners(tmp_path):
     with pipeline_of(model, tracker="default", stages=[Jitter()]) as pipeline:
         *_, last = pipeline.run([WHITE] * 8)
     np.testing.assert_allclose(last.boxes, [[*last.corners[0].min(0), *last.corners[0].max(0)]])
+
+
+def test_the_first_detector_keeps_its_columns_where_only_a_second_finds_anything(tmp_path):
+    plates = cotenant.Detect(write_plate_detector(tmp_path / "b.onnx", (40, 40, 60, 60, 0.9)))
+    with pipeline_of(write_yolo(tmp_path / "a.onnx", "pose"), stages=[plates]) as pipeline:
+        result = pipeline(WHITE * 0)
+    assert result.labels == ["plate"]
+    assert result.keypoints.shape == (1, 2, 3)

@@ -14,7 +14,7 @@ from cotenant.data import pixels
 from cotenant.data.event import Event
 from cotenant.data.frame import Frame
 from cotenant.data.json_lines import frame_line, object_records
-from cotenant.data.objects import NO_ROW, Column, Objects
+from cotenant.data.objects import KNOWN_COLUMNS, NO_ROW, Column, Objects
 from cotenant.data.result import FrameResult
 from cotenant.device.stream import CPU, Device
 from cotenant.errors import UsageError
@@ -83,6 +83,8 @@ class Batch:
         frames = old["frame"][parents] if frame is None else np.broadcast_to(frame, count)
         whole = Objects.joined([old, Objects(frame=frames, box=box, **columns)])
         whole["parent"] = np.concatenate([old["parent"], parents])
+        # A table with no rows has its columns too, and later stages rely on them.
+        whole.add_blanks(old, [name for name in old if name in KNOWN_COLUMNS])
         self.objects = whole
 
     def images(self, library: pixels.ArrayLibrary = "auto") -> list[Any]:

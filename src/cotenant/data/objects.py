@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -115,6 +115,13 @@ class Objects:
         """None stands for all labels."""
         rows = enumerate(self["label"].tolist())
         return np.array([row for row, label in rows if labels is None or label in labels], np.intp)
+
+    def add_blanks(self, like: Objects, names: Iterable[str]) -> None:
+        """Add those of these known columns that it lacks, with no values, shaped as in `like`."""
+        for name in names:
+            if name not in self:
+                shape, known = (self._length, *like[name].shape[1:]), KNOWN_COLUMNS[name]
+                self._columns[name] = np.full(shape, known.blank, known.dtype)
 
     def without(self, name: str) -> Objects:
         return Objects._of({key: column for key, column in self._columns.items() if key != name})

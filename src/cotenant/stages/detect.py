@@ -13,7 +13,7 @@ import numpy as np
 from cotenant.data.batch import Batch
 from cotenant.data.event import Event
 from cotenant.data.frame import Frame
-from cotenant.data.objects import KNOWN_COLUMNS, NO_ROW, Column, Objects
+from cotenant.data.objects import NO_ROW, Column, Objects
 from cotenant.data.reader import Reader
 from cotenant.errors import ModelError, UsageError
 from cotenant.picture_models.crop_model import boxes_inside, pictures_of
@@ -61,6 +61,7 @@ class Detect(Detector, Stage):
         self.place = "before_tracker" if self.classes is None else "after_tracker"
         self.name = "detect more" if self.classes is None else "detect inside"
         self._setup: Setup
+        self._example = Objects()
         self._parent_labels: frozenset[str] | None
 
     def open(self, setup: Setup) -> Stage:
@@ -102,12 +103,7 @@ class Detect(Detector, Stage):
         else:
             self._add_children(batch)
         # Later stages can rely on its columns, even in a batch in which it found nothing.
-        for name in self._detector.columns:
-            if name not in batch.objects:
-                shape, known = self._example[name].shape[1:], KNOWN_COLUMNS[name]
-                batch.objects[name] = np.full(
-                    (len(batch.objects), *shape), known.blank, known.dtype
-                )
+        batch.objects.add_blanks(self._example, self._detector.columns)
 
     def track_ended(self, batch: Batch, end: Event) -> None:
         """Its children end with it, so that later stages can forget them."""
@@ -133,7 +129,7 @@ class Detect(Detector, Stage):
             pictures = [batch.frames[position].read_picture() for position in positions]
             found = self._detector.detect(pictures, self._rule, self.max_objects)
             found = found.with_frames(np.array(positions)[found["frame"]])
-            batch.objects = Objects.joined([batch.objects, found])
+            batch.add_objects(**{name: found[name] for name in found if name != "parent"})
 
     def _add_children(self, batch: Batch) -> None:
         objects = batch.objects
