@@ -82,3 +82,19 @@ def test_build_without_cuda_is_never_silent(monkeypatch):
     assert model.placement.device == "cpu"
     assert "built without CUDA" in model.placement.reason
     assert model(torch.rand(1, 3, 8, 8))["output"].shape == (1, 5)
+
+
+class Positions(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(8, 4)
+
+    def forward(self, ids):
+        return self.table(ids) + self.table(torch.arange(ids.shape[1], device=ids.device))
+
+
+def test_trying_a_model_past_its_longest_input_leaves_the_gpu_usable():
+    module, ids = Positions(), torch.arange(8)[None]
+    shapes = {"ids": ((1, 1), (1, 4), (1, 8))}
+    with cotenant.load(module, device="cuda", shapes=shapes, example_inputs=ids) as model:
+        assert_close(*model(ids.numpy()).values(), module(ids).detach().numpy())

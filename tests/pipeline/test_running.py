@@ -104,14 +104,15 @@ def test_too_many_sources_are_refused(people):
         ("person-reidentification-retail-0288", {"backend": "onnxruntime"}),
     ],
 )
-def test_each_model_has_its_own_place(people, device, data, street, embedder, options):
+def test_each_model_has_its_own_place(device, data, street, embedder, options):
     loaded = cotenant.load(data / f"models/{embedder}.onnx", **{"device": device, **options})
-    with cotenant.Pipeline(
-        data / "models/yolox_nano.onnx", loaded, classes="person", device=device
-    ) as pipeline:
-        for each in pipeline, people:  # or one may run in fp32 while its engine is built
-            each.prepare(street)
-        run = pipeline.run(street, frames=range(4))
-        assert_same_tracks(list(run), list(people.run(street, frames=range(4))))
-        assert run.summary().placements["embed"].device == loaded.placement.device
+    detector, tracks = data / "models/yolox_nano.onnx", []
+    for each in None, loaded:
+        with cotenant.Pipeline(detector, each, classes="person", device=device) as pipeline:
+            pipeline.prepare(street)  # or it may run in fp32 while its engine is built
+            run = pipeline.run(street, frames=range(4))
+            tracks.append(list(run))
+            placements = run.summary().placements
+    assert_same_tracks(*tracks)
+    assert placements["embed"].device == loaded.placement.device
     assert loaded(np.zeros((1, *loaded.inputs[0].shape[1:]), np.float32))  # still the user's

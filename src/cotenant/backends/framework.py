@@ -46,6 +46,10 @@ class FrameworkModel(ABC):
         """The model to keep for as long as `runner` lives. It refers to nothing of the user's."""
         return self
 
+    def can_trip_the_gpu(self) -> bool:
+        """Whether an input of a size that it does not take could end all use of the GPU."""
+        return False
+
     @abstractmethod
     def why_not_on(self, gpu: Gpu) -> str | None:
         """What keeps the framework from using `gpu`, if anything does."""

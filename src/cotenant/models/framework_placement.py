@@ -1,7 +1,9 @@
 """Places a PyTorch or TensorFlow model in its own framework, and says why."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 from cotenant.backends.framework import FrameworkModel
 from cotenant.backends.options import LoadOptions
@@ -53,7 +55,8 @@ def start_in_framework(model: FrameworkModel, options: LoadOptions, stream: Stre
     runner = model.start(stream)
     runner.inputs, runner.outputs = samples.specs, model.outputs
     if samples.exist and not model.outputs:
-        learn_outputs(runner, samples)
+        with _safe_for_trials(model, runner, samples) as tried:
+            learn_outputs(runner, tried, samples)
     if runner.precision != "fp16":
         halve = functools.partial(_in_fp16, model, runner, samples)
         with closed_if_refused(runner):
@@ -62,6 +65,24 @@ def start_in_framework(model: FrameworkModel, options: LoadOptions, stream: Stre
     runner.notes[:0] = notes
     runner.metadata, runner.shape_ranges = model.metadata, options.shapes
     return runner
+
+
+@contextlib.contextmanager
+def _safe_for_trials(model: FrameworkModel, runner: Runner, samples: Samples) -> Iterator[Runner]:
+    """A runner that may be given sizes at which the model fails."""
+    if runner.stream.device is CPU or not model.can_trip_the_gpu():
+        yield runner
+        return
+    with contextlib.closing(model.start(CPU.stream())) as on_cpu:
+        try:
+            run_on_host(on_cpu, next(iter(samples)))
+        except ModelError as error:
+            if isinstance(error.__cause__, IndexError):
+                raise
+            needs_gpu = True
+        else:
+            needs_gpu = False
+        yield runner if needs_gpu else on_cpu
 
 
 def _in_fp16(model: FrameworkModel, original: Runner, samples: Samples) -> Runner:

@@ -182,15 +182,15 @@ def is_random(runner: Runner, inputs: HostTensors, outputs: HostTensors) -> bool
     return again.error > FP16.tolerance and not again.is_blind
 
 
-def learn_outputs(runner: Runner, samples: Samples) -> None:
-    """Run at two sizes: a dimension of an output is fixed if it is the same in both."""
+def learn_outputs(runner: Runner, tried: Runner, samples: Samples) -> None:
+    """Run `tried` at two sizes: a dimension of an output is fixed if it is the same in both."""
     sample = next(iter(samples))
-    first = second = run_on_host(runner, sample)
+    first = second = run_on_host(tried, sample)
     choices = samples.choices_of_free_axes()
     for free in choices:
         try:
             if any(free.values()):
-                _, second = samples.second_run(runner, free)
+                _, second = samples.second_run(tried, free)
             break
         except ModelError:
             if free is choices[-1]:

@@ -21,6 +21,7 @@ from cotenant.device.host import this_host, why_onnxruntime_cannot_use
 from cotenant.device.in_place import Addresses, Layouts, call_in_place, layouts_of
 from cotenant.device.stream import CpuStream, Stream
 from cotenant.errors import ModelError
+from cotenant.graph.agreement import HostTensors
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import has_fp16_weights
 from cotenant.graph.tiny_weights import without_tiny_weights
@@ -31,6 +32,7 @@ _CPU_PROVIDER = "CPUExecutionProvider"
 _CUDA_PROVIDER = "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # errors reach us as exceptions, and node placement goes into `notes`
+_RUNS_BETWEEN_WAITS = 256
 
 
 def start_onnxruntime(model: OnnxModel, stream: Stream) -> "OnnxRuntimeRunner":
@@ -90,6 +92,13 @@ class CpuRunner(OnnxRuntimeRunner):
 
 
 class CudaRunner(OnnxRuntimeRunner):
+    """It queues runs without waiting for them, which leaves a chore.
+
+    Operators such as Split pass their sizes in pinned memory, which ONNX Runtime frees only at the
+    end of a run that waits. A graph goes on reading that memory. What is left when the session
+    closes is freed in a CUDA callback, and if that outlasts the session, the process aborts.
+    """
+
     stream: CudaStream
 
     def __init__(self, model: OnnxModel, stream: CudaStream) -> None:
@@ -113,9 +122,11 @@ class CudaRunner(OnnxRuntimeRunner):
                 f"Run: {this_host().install_command}"
             )
         self._binding = self.session.io_binding()
-        self._run_options = onnxruntime.RunOptions()
-        self._run_options.log_severity_level = _FATAL_ONLY
-        self._run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self._waiting, self._queueing = onnxruntime.RunOptions(), onnxruntime.RunOptions()
+        self._waiting.log_severity_level = self._queueing.log_severity_level = _FATAL_ONLY
+        self._queueing.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self._run_count, self._has_graph = 0, False
+        self._good_inputs: HostTensors | None = None  # for a last run
         self._lent: Tensors = {}
         self._host_inputs = _inputs_read_on_the_cpu(self.session)
         self._may_repeat = bool(self.inputs) and not self._host_inputs
@@ -148,6 +159,8 @@ class CudaRunner(OnnxRuntimeRunner):
             self._enqueue()
         else:
             self._enqueue_for_new_outputs()
+        if self._good_inputs is None:
+            self._good_inputs = {n: self.stream.fetch(each) for n, each in inputs.items()}
         if self._may_repeat:
             self._input_layouts, self._output_layouts = layouts_of(inputs), layouts_of(self._lent)
         return dict(self._lent)
@@ -188,24 +201,36 @@ class CudaRunner(OnnxRuntimeRunner):
             raise CaptureError("some nodes run on the CPU")
         if self.model.has_data_dependent_nodes or self.model.has_control_flow:
             raise CaptureError("what it launches depends on the data")
+        self._has_graph = False
         outputs = self.run(inputs)
         self._enqueue()  # the second run is the one that allocates its working memory for good
+        self._has_graph = True
         try:
             return self.stream.capture(self._enqueue), outputs
         except CaptureError:
+            self._has_graph = False
             # The CUDA runtime keeps that error, and gives it to the next launch that asks.
             with contextlib.suppress(ModelError):
                 self._enqueue()
             raise
 
     def _enqueue(self) -> None:
+        self._run_count += 1
+        waits = self._run_count >= _RUNS_BETWEEN_WAITS and not self._has_graph
+        self._run_count *= not waits
         try:
-            self.session.run_with_iobinding(self._binding, self._run_options)
+            self.session.run_with_iobinding(
+                self._binding, self._waiting if waits else self._queueing
+            )
         except Exception as error:
             raise self._failure("failed to run", error) from error
 
     def close(self) -> None:
-        self._binding = self.session = None
+        if self._good_inputs is not None:
+            with contextlib.suppress(Exception):  # such as for want of memory; it must still close
+                self.session.run(None, self._good_inputs, self._waiting)
+            self.stream.synchronize()
+        self._binding = self.session = self._good_inputs = None
 
 
 @functools.cache

@@ -96,6 +96,13 @@ class TorchModel(FrameworkModel):
         held.module, held._is_halved = runner.module, runner.is_halved
         return held
 
+    def can_trip_the_gpu(self) -> bool:
+        """An index past the end of a table, such as that of positions, is an assertion there."""
+        return any("embed" in name.lower() for name, _ in self.module.named_parameters()) or any(
+            getattr(part, "original_name", type(part).__name__) == "Embedding"
+            for part in self.module.modules()
+        )
+
     def why_not_on(self, gpu: Gpu) -> str | None:
         if not (torch.version.cuda and torch.backends.cuda.is_built()):
             return f"{self.title} is built without CUDA; install a CUDA build from pytorch.org"
