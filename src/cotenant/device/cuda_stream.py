@@ -14,6 +14,7 @@ from cotenant.device.driver import (
     EVENT_BLOCKING_SYNC,
     EVENT_DISABLE_TIMING,
     DeviceAddress,
+    EventHandle,
     StreamHandle,
 )
 from cotenant.device.quiet import other_threads_held
@@ -43,7 +44,8 @@ class CudaStream(Stream):
         self.for_cupy = self._new_cupy_stream(priority=-1 if urgent else 0)
         self.handle: StreamHandle = self.for_cupy.ptr
         self._marker = self._driver.create_event(EVENT_DISABLE_TIMING)
-        self.sleeping_marker = self._driver.create_event(EVENT_DISABLE_TIMING | EVENT_BLOCKING_SYNC)
+        self.sleeping_marker = self._sleeping_event()
+        self._idle_markers: list[EventHandle] = []
 
     def _new_cupy_stream(self, priority: int) -> Any:
         if self.xp.__version__.startswith("13."):  # whose own streams have no priority
@@ -115,6 +117,20 @@ class CudaStream(Stream):
         marker = self._marker if spin else self.sleeping_marker
         self._driver.record_event(marker, self.handle)
         self._driver.synchronize_event(marker)
+
+    def fence(self) -> Callable[[], None]:
+        with self.device:
+            marker = self._idle_markers.pop() if self._idle_markers else self._sleeping_event()
+            self._driver.record_event(marker, self.handle)
+
+        def wait() -> None:
+            self._driver.synchronize_event(marker)
+            self._idle_markers.append(marker)
+
+        return wait
+
+    def _sleeping_event(self) -> EventHandle:
+        return self._driver.create_event(EVENT_DISABLE_TIMING | EVENT_BLOCKING_SYNC)
 
     def capture(self, enqueue: Callable[[], object]) -> Callable[[], None]:
         """Record what `enqueue` queues, and return a function that queues it again."""

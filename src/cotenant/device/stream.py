@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
@@ -126,6 +126,10 @@ class Stream(ABC):
     @abstractmethod
     def synchronize(self, *, spin: bool = False) -> None:
         """Wait for the queued work. Spinning returns sooner, but occupies a core."""
+
+    def fence(self) -> Callable[[], None]:
+        """A function, to be called once, that waits for the work so far and for none later."""
+        return self.synchronize
 
     @abstractmethod
     def close(self) -> None:

@@ -169,11 +169,12 @@ class ImageModel:
                     parts.append([stream.download(array[:count]) for array in results])
                 streams.add(stream)
                 start += count
-            for stream in streams:
-                with stream:
-                    stream.synchronize()
+            fences = [(stream, stream.fence()) for stream in streams]
             if size in self._onnx_slots:
                 self._onnx_slots[size].picture_count += len(regions)
+        for stream, wait in fences:  # meanwhile another thread may queue its batch
+            with stream.device:
+                wait()
         if len(parts) == 1:
             return parts[0]
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]

@@ -1,7 +1,6 @@
-"""Runs stages in this process: a thread for each, joined by bounded queues."""
+"""Runs stages in this process: a thread or more for each, joined by bounded queues."""
 
 import contextlib
-import functools
 import time
 from collections.abc import Generator, Sequence
 
@@ -10,6 +9,7 @@ from cotenant.data.reader import Reader
 from cotenant.errors import DeviceError
 from cotenant.runtime.feeder import Feeder
 from cotenant.runtime.queues import Channel, Inbox
+from cotenant.runtime.relay import Relay
 from cotenant.runtime.source_errors import SourceErrors
 from cotenant.runtime.stage import Plan, Stage
 from cotenant.runtime.stage_runner import counts_of, runners_for, through
@@ -51,8 +51,8 @@ class Schedule:
         self._started_at = time.perf_counter()
         self._errors.warn_if_endless(self.readers())
         try:
-            for position, runner in enumerate(self._runners):
-                self._threads.start(runner.name, functools.partial(self._serve, position))
+            for position in range(len(self._runners)):
+                self._start_stage(position)
             self._feeder.start()
             for batch in through(self._final, self._queues[-1]):
                 self._frame_count += len(batch)
@@ -95,13 +95,26 @@ class Schedule:
             counts=counts_of(self._final),
         )
 
-    def _serve(self, position: int) -> None:
-        inward, outward = self._queues[position : position + 2]
+    def _start_stage(self, position: int) -> None:
+        runner, (inward, outward) = self._runners[position], self._queues[position : position + 2]
         assert isinstance(outward, Channel)
-        with self._device, contextlib.suppress(_Abandoned):
-            for batch in self._runners[position].over(self._until_abandoned(inward)):
-                outward.put(batch)
-        outward.finish()
+        relay = Relay(runner, self._until_abandoned(inward), outward.put)
+
+        def assist() -> None:
+            with self._device, contextlib.suppress(_Abandoned):
+                relay.serve()
+
+        def lead() -> None:
+            with self._device, contextlib.suppress(_Abandoned):
+                relay.serve()
+                for batch in runner.finish():
+                    outward.put(batch)
+            outward.finish()
+
+        runner.busy.threads = runner.stage.batches_at_once
+        self._threads.start(runner.name, lead)
+        for number in range(1, runner.stage.batches_at_once):
+            self._threads.start(f"{runner.name}-{number + 1}", assist)
 
     def _until_abandoned(self, queue: Inbox | Channel) -> Generator[Batch, None, None]:
         yield from queue

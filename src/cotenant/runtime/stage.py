@@ -119,6 +119,7 @@ class Stage(ABC):
     adds_landmarks: int = 0  # how many each of those objects has
     in_step: bool = False  # all sources are read together, and their frames come in order of time
     takes_empty_batches = False  # whether `process` also gets those with only events and ends
+    batches_at_once: int = 1  # how many threads call `begin`, each with another batch
 
     @abstractmethod
     def process(self, batch: Batch) -> Iterable[Batch] | None:
@@ -127,6 +128,9 @@ class Stage(ABC):
         To hold batches back, return those that are to go on now, which may be none. A batch
         without frames comes here only while the stage holds some, or if it asks for them.
         """
+
+    def begin(self, batch: Batch) -> None:  # noqa: B027
+        """Change `batch` before `process` gets it, in ways that need no state and no order."""
 
     def open(self, setup: Setup) -> Stage:
         """Return the stage that this pipeline is to use: this one, or a copy with its models."""

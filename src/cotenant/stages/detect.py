@@ -46,6 +46,7 @@ class Detect(Detector, Stage):
     keep: Sequence[str | int] | None = None  # of its own classes; None keeps all
 
     reads = (PICTURE,)
+    batches_at_once = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,13 +98,24 @@ class Detect(Detector, Stage):
                 [plan.sample], self._rule, self.max_objects, areas
             )
 
-    def process(self, batch: Batch) -> None:
+    def begin(self, batch: Batch) -> None:
         if self._parent_labels is None:
             self._add_to_frames(batch)
         else:
             self._add_children(batch)
         # Later stages can rely on its columns, even in a batch in which it found nothing.
         batch.objects.add_blanks(self._example, self._detector.columns)
+
+    def process(self, batch: Batch) -> None:
+        """Give each child that `begin` has added its id."""
+        objects = batch.objects
+        if self._parent_labels is None or "track_id" not in objects:
+            return
+        rows = objects.rows_labelled(self.adds_labels)
+        rows = rows[(objects["parent"][rows] != NO_ROW) & (objects["track_id"][rows] == NO_ROW)]
+        rows = rows[np.isin(objects["parent"][rows], objects.rows_labelled(self._parent_labels))]
+        if len(rows):
+            objects["track_id"][rows] = self._identify(batch, rows)
 
     def track_ended(self, batch: Batch, end: Event) -> None:
         """Its children end with it, so that later stages can forget them."""
@@ -145,15 +157,15 @@ class Detect(Detector, Stage):
         parents = rows[found["frame"]]
         columns = {name: found[name] for name in found if name not in ("frame", "parent")}
         if "track_id" in objects:
-            columns["track_id"] = self._identify(batch, parents, found)
+            columns["track_id"] = np.full(len(found), NO_ROW)
         batch.add_objects(parent=parents, **columns)
 
-    def _identify(self, batch: Batch, parents: Column, found: Objects) -> Column:
+    def _identify(self, batch: Batch, rows: Column) -> Column:
         """The id of each child. Those of one parent are in a row."""
-        objects, ids = batch.objects, []
-        places = places_in(objects["box"][parents], found["box"]).tolist()
+        objects, parents, ids = batch.objects, batch.objects["parent"][rows], []
+        places = places_in(objects["box"][parents], objects["box"][rows]).tolist()
         owners = zip(*(objects[n][parents].tolist() for n in ("frame", "track_id")), strict=True)
-        children = zip(owners, found["label"].tolist(), places, strict=True)
+        children = zip(owners, objects["label"][rows].tolist(), places, strict=True)
         for (position, track_id), siblings in itertools.groupby(children, lambda each: each[0]):
             seen = [(label, place) for _, label, place in siblings]
             if track_id == NO_ROW:

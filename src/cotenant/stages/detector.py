@@ -34,6 +34,8 @@ class DetectStage(Stage):
         self._detector = detector = detector_for(self._choice, setup)
         self.adds_labels, self.adds_landmarks = detector.labels, detector.head.landmark_count
         self.writes = detector.columns
+        # Tracing masks takes the host about as long as finding them takes a fast card.
+        self.batches_at_once = 3 if "polygons" in detector.columns else 1
         self._rule_for = functools.cache(detector.rule)  # since it may list 10,000 classes
         self._rule = self._rule_for(self._classes, None, self._tracker_min_score)
         self._rules: weakref.WeakKeyDictionary[Reader, Rule] = weakref.WeakKeyDictionary()
@@ -60,6 +62,9 @@ class DetectStage(Stage):
             )  # compiles kernels
 
     def process(self, batch: Batch) -> None:
+        """Nothing is left to do in order."""
+
+    def begin(self, batch: Batch) -> None:
         rules = [None if f.is_predicted else self._rules.get(f.reader) for f in batch.frames]
         distinct = set(filter(None, rules))
         if not distinct:

@@ -37,6 +37,7 @@ class EmbedStage(Stage):
 
     name = "embed"
     writes = ("embedding",)
+    batches_at_once = 2  # so that the GPU has the next crops while these vectors are fetched
 
     def __init__(self, choice: Embedder) -> None:
         self._choice = choice
@@ -52,9 +53,12 @@ class EmbedStage(Stage):
 
     def prepare(self, plan: Plan) -> None:
         self._crops.prepare(plan)
-        self.process(Batch())  # compiles `_spread`
+        self.begin(Batch())  # compiles `_spread`
 
     def process(self, batch: Batch) -> None:
+        """Nothing is left to do in order."""
+
+    def begin(self, batch: Batch) -> None:
         objects, has_picture = batch.objects, [bool(frame.picture) for frame in batch.frames]
         rows = np.flatnonzero(objects["score"] >= self._choice.score_threshold)
         if not all(has_picture):

@@ -25,6 +25,7 @@ SLOTS = 64  # of the rings of time stamps and of buffers
 NOT_COPIED = 1  # in a live packet's time stamp: its picture is needed only to decode others
 NO_BUFFER = -1  # beside CUDA's error codes
 ROW_ALIGNMENT = 512  # the most that the driver pads a row to, in bytes
+_FEWEST_PACED = 4  # packets in a call, for it to wait even for a picture that nobody wants
 _DAMAGED, _CONCEALED = 8, 9  # of cuvidDecodeStatus
 
 # What Python and the callbacks share. Addresses are held as integers.
@@ -36,6 +37,7 @@ SESSION = struct(
     error=(np.int64, 1),
     is_live=np.int64,
     surface_to_copy=np.int64,  # of a picture that is waiting for its copy, or -1
+    surface_passed_over=np.int64,  # of the last packet's picture if it is not copied, or -1
     surfaces_being_read=np.int64,  # a bit for each
     has_length_prefixes=np.int64,
     is_hevc=np.int64,
@@ -89,6 +91,9 @@ def parse(packets: Any, contents: bytearray) -> None:
         _copy_picture(_session_at(address))
     for address in rows[:, 0]:
         _finish_copies(_session_at(address))
+    # Or unwanted pictures would pile up in the card, and hold back all the wanted ones behind them.
+    if len(rows) >= _FEWEST_PACED:
+        _await_passed_over(_session_at(rows[-1, 0]))
 
 
 @compiled(nogil=True)
@@ -109,7 +114,7 @@ def _feed(session: Any, content: Any, flags: int, timestamp: int) -> None:
         has_zeros = not session.is_live and has_zeroed_slice(content, session.is_hevc != 0)
         if not to_start_codes(content) or has_zeros:
             session.is_damaged[0] = 1
-    packet = session.packet.view(PACKET)
+    packet, session.surface_passed_over = session.packet.view(PACKET), -1
     packet[0].flags, packet[0].byte_count, packet[0].timestamp = flags, len(content), timestamp
     packet[0].address = content.ctypes.data if len(content) else np.uint64(0)
     error = _parse_packet(session.parser, packet.ctypes.data)
@@ -120,14 +125,9 @@ def _feed(session: Any, content: Any, flags: int, timestamp: int) -> None:
 def _copy_picture(session: Any) -> None:
     """Queue the copy of the picture that is waiting for one, if there is any."""
     surface, session.surface_to_copy = session.surface_to_copy, -1
-    if surface < 0 or session.error[0]:
+    if not _mapped(session, surface):
         return
-    mapped, row_bytes, settings = session.mapped, session.row_bytes, session.map_settings
-    session.error[0] = _map(
-        session.decoder, surface, mapped.ctypes.data, row_bytes.ctypes.data, settings.ctypes.data
-    )
-    if session.error[0]:
-        return
+    mapped, row_bytes = session.mapped, session.row_bytes
     status = session.status  # which not every card can give for every codec
     has_status = not session.is_live and not _get_status(
         session.decoder, surface, status.ctypes.data
@@ -144,6 +144,24 @@ def _copy_picture(session: Any) -> None:
     else:
         session.error[0] = NO_BUFFER
     _unmap(session.decoder, mapped[0])
+
+
+@compiled()
+def _await_passed_over(session: Any) -> None:
+    if _mapped(session, session.surface_passed_over):
+        _unmap(session.decoder, session.mapped[0])
+
+
+@compiled()
+def _mapped(session: Any, surface: int) -> bool:
+    """Wait for a picture, and map it."""
+    if surface < 0 or session.error[0]:
+        return False
+    mapped, row_bytes, settings = session.mapped, session.row_bytes, session.map_settings
+    session.error[0] = _map(
+        session.decoder, surface, mapped.ctypes.data, row_bytes.ctypes.data, settings.ctypes.data
+    )
+    return not session.error[0]
 
 
 @compiled()
@@ -186,15 +204,16 @@ def _on_display(session_pointer: Any, picture_pointer: Any) -> int:
     session, picture = numba.carray(session_pointer, 1)[0], numba.carray(picture_pointer, 1)[0]
     session.timestamps[session.picture_count[0] % SLOTS] = picture.timestamp
     session.picture_count[0] += 1
-    if session.is_live and picture.timestamp & NOT_COPIED:
-        return 1
     _copy_picture(session)
     settings = session.map_settings.view(MAP_SETTINGS)
     settings[0].is_progressive = picture.is_progressive
     settings[0].is_top_field_first = picture.is_top_field_first
     settings[0].is_unpaired_field = picture.repeated_fields < 0
     settings[0].stream = session.stream
-    session.surface_to_copy = picture.surface
+    if session.is_live and picture.timestamp & NOT_COPIED:
+        session.surface_passed_over = picture.surface
+    else:
+        session.surface_to_copy = picture.surface
     if not session.is_live:  # a file's pictures are decoded ahead, so this one is ready
         _copy_picture(session)
     return int(not session.error[0])

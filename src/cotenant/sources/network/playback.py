@@ -1,5 +1,6 @@
 """Decodes one connection to a camera, a packet at a time."""
 
+import collections
 import io
 import logging
 from collections.abc import Sequence
@@ -13,11 +14,11 @@ from cotenant.data.reader import ShedCause
 from cotenant.decoding.decoder import Decoder, SoftwareDecoder
 from cotenant.decoding.nvdec import NOT_COPIED, NvdecDecoder, NvdecError
 from cotenant.device.cuda_stream import CudaStream
-from cotenant.device.stream import Stream
+from cotenant.device.stream import Device, Stream
 from cotenant.sources.network.footage import Footage
 from cotenant.sources.network.helpers import Line
 from cotenant.sources.network.messages import Packet, VideoFormat
-from cotenant.sources.network.shedding import TAKE, Shedder, Verdict
+from cotenant.sources.network.shedding import TAKE, Shedder, Strain, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 _MARK_BITS, _UNSTAMPED = 3, 4
 _MARKS: dict[ShedCause | None, int] = {None: 0, "pipeline": NOT_COPIED, "max_fps": NOT_COPIED | 2}
 _CAUSES = {mark: cause for cause, mark in _MARKS.items()}
+
+_hardware_strain = collections.defaultdict[Device, Strain](Strain)
 
 
 class Playback:
@@ -51,6 +54,7 @@ class Playback:
             is_patient=is_patient,
             is_recorded=self._keeper is not None,
             is_reordered=video.reorder_depth > 0,
+            strain=_hardware_strain[stream.device] if self.hardware else None,
         )
         self._head: Packet | None = None  # the packet that is being judged
         self._stamped: Packet | None = None  # the first with the latest stamp

@@ -4,6 +4,7 @@ A burst or a hiccup loses nothing. A lag that lasts sheds the least work that wi
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cotenant.data.rate_limit import RateLimit
@@ -15,7 +16,7 @@ _GRACE_SPENT = 0.5  # for each second of video: gradually, since one long gap wo
 _HURRIED_PACE = 0.8  # seconds for each second of a burst, so that the camera is caught up with
 _CALM_SECONDS = 2.0  # with no loss for this long, the pipeline is keeping up again
 _LATE_SECONDS = 3.0  # how late decoding may be before it skips to a key frame
-_LATE_AGAIN_SECONDS, _STRICT_SECONDS = 0.35, 10.0  # the limit for a while after such a skip
+_LATE_AGAIN_SECONDS, _STRICT_SECONDS = 0.25, 10.0  # the limit for a while after such a skip
 _LONGEST_BURST_SECONDS = 30.0  # HLS starts with three segments, of up to ten seconds each
 
 
@@ -27,6 +28,13 @@ class Verdict(NamedTuple):
 TAKE = Verdict(is_decoded=True, shed_for=None)
 
 
+@dataclass
+class Strain:
+    """Cameras that share a decoder share this, or those that had not yet skipped would lag."""
+
+    strict_until: float = -math.inf
+
+
 class Shedder:
     def __init__(
         self,
@@ -36,6 +44,7 @@ class Shedder:
         is_patient: bool,
         is_recorded: bool,
         is_reordered: bool = False,
+        strain: Strain | None = None,
     ) -> None:
         """`is_patient` lets packets wait. `is_recorded` says that clips are cut from them.
 
@@ -45,7 +54,8 @@ class Shedder:
         self._limit, self._frame_rate, self._is_recorded = limit, frame_rate, is_recorded
         self._full_grace = self._grace_seconds = _GRACE_SECONDS if is_patient else 0.0
         self._skipping_for: ShedCause | None = "decoder"  # nothing can come before a key frame
-        self._due_at = self._waited_at = self._behind_until = self._strict_until = -math.inf
+        self._due_at = self._waited_at = self._behind_until = -math.inf
+        self._strain = strain or Strain()
         self._taken_at, self._long_waits = math.inf, 0
         self._key_seconds: float | None = None
         self._key_interval: float | None = None  # the longest that has been seen
@@ -79,9 +89,9 @@ class Shedder:
         self, packet: Packet, now: float, *, has_room: bool, is_newest: bool
     ) -> Verdict | None:
         """None says that the packet is to wait for room in the pipeline."""
-        limit = _LATE_AGAIN_SECONDS if now < self._strict_until else _LATE_SECONDS
+        limit = _LATE_AGAIN_SECONDS if now < self._strain.strict_until else _LATE_SECONDS
         if now - max(self._due_at, self._waited_at) > limit:
-            self._skipping_for, self._strict_until = "decoder", now + _STRICT_SECONDS
+            self._skipping_for, self._strain.strict_until = "decoder", now + _STRICT_SECONDS
             self._grace_seconds, self._behind_until = 0.0, now + _CALM_SECONDS
         elif packet.is_keyframe:
             self._skipping_for = None
