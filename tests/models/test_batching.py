@@ -64,7 +64,7 @@ def test_waiting_calls_of_one_shape_fill_batches(shapes):
         batches.append(np.concatenate([each["x"] for each in calls]).shape)
         return [{"y": -each["x"]} for each in calls]
 
-    queue = CallQueue(run, 4)
+    queue = CallQueue(run, 4, "it")
     inputs = [np.full(shape, at) for at, shape in enumerate(shapes)]
     with ThreadPoolExecutor(len(inputs)) as threads:
         futures = [threads.submit(queue.call, {"x": x}) for x in inputs]
@@ -155,3 +155,27 @@ def test_a_model_that_takes_its_scales_from_the_whole_batch_is_refused(tmp_path)
     }"""
     with pytest.raises(cotenant.CotenantError, match="what they get alone"):
         cotenant.load(write_onnx(tmp_path / "m.onnx", text), device="cpu", max_batch=4)
+
+
+def test_tasks_and_threads_share_batches_and_keep_their_own_rows_and_errors(device, tmp_path):
+    path = write_convolution(tmp_path / "a.onnx")
+    model = cotenant.load(path, max_batch=4, device=device)
+    inputs = [random_weights(seed % 2 + 1, 3, 16, 16, seed=seed) for seed in range(60)]
+
+    def call(at, x):
+        if at % 3 == 0:
+            return asyncio.to_thread(model, x)
+        return model.call_async(x if at % 3 == 1 else np.asfortranarray(x))
+
+    async def call_all():
+        calls = [call(at, x) for at, x in enumerate(inputs)]
+        bad = model.call_async(inputs[0].astype(np.float64))
+        return await asyncio.gather(*calls, bad, return_exceptions=True)
+
+    *results, error = asyncio.run(call_all())
+    for x, outputs in zip(inputs, results, strict=True):
+        np.testing.assert_allclose(outputs["y"], reference(path, x), rtol=2e-3)
+    assert "must be float32" in str(error)
+    model.close()
+    with pytest.raises(cotenant.ModelError, match="closed"):
+        asyncio.run(model.call_async(inputs[0]))

@@ -18,11 +18,14 @@ MANY_NAMES = repr(dict(enumerate(np.random.default_rng(0).random(1000).astype(st
 
 
 @pytest.mark.gpu
-def test_float64_is_converted_for_an_engine_that_reads_float32(tmp_path):
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_float64_is_converted_for_an_engine_that_reads_float32(tmp_path, cuda_graph):
     path = write_onnx(tmp_path / "m.onnx", DOUBLING.replace("float", "double"))
-    x = np.arange(8.0).reshape(2, 4)
-    y = cotenant.load(path, backend="tensorrt")(x)["y"]
-    assert (y.dtype, y.tolist()) == (np.float64, (2 * x).tolist())
+    model = cotenant.load(path, backend="tensorrt", cuda_graph=cuda_graph)
+    for x in np.arange(24.0).reshape(3, 2, 4):
+        y = model(x)["y"]
+        assert (y.dtype, y.tolist()) == (np.float64, (2 * x).tolist())
+    assert "without a CUDA graph" not in model.placement.reason
 
 
 @pytest.mark.gpu

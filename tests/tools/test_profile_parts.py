@@ -24,7 +24,7 @@ from cotenant.graph.onnx_model import OnnxModel
 from cotenant.tools.inputs import Request, choose_inputs
 from cotenant.tools.needs import needs_of_file
 from cotenant.tools.profile import content
-from cotenant.tools.profile.cutting import cut
+from cotenant.tools.profile.cutting import behind_a_switch, cut
 from cotenant.tools.profile.fusion import with_parts
 from cotenant.tools.profile.layers import Layer
 from cotenant.tools.profile.parts import Breakdown, Part
@@ -71,9 +71,10 @@ def test_a_file_without_names_is_cut_in_the_same_places(tmp_path):
     assert found == [(kind, count) for kind, _, count in DECODER_PARTS]
 
 
-def test_each_part_computes_what_the_whole_does_there(decoder):
+@pytest.mark.parametrize("change", [lambda cutting: cutting, behind_a_switch])
+def test_each_part_computes_what_the_whole_does_there(decoder, change):
     model, inputs = read_with_inputs(decoder)
-    for cutting in cut(model, inputs):
+    for cutting in map(change, cut(model, inputs)):
         with cotenant.load(cutting.model.proto, device="cpu") as part:
             outputs = part(cutting.inputs)
         for name, expected in values_of(model, inputs, outputs).items():

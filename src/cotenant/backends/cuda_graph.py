@@ -1,11 +1,12 @@
 """Replays another runner's launches as one CUDA graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cotenant.backends.runner import Runner
 from cotenant.device.cuda_stream import CaptureError, CudaStream
 from cotenant.device.exchange import Tensors
+from cotenant.tensors import Shape
 
 
 class _Graph(NamedTuple):
@@ -47,6 +48,11 @@ class GraphRunner(Runner):
         self._copy(inputs, graph.inputs)
         graph.replay()
         return graph.outputs
+
+    def inputs_of_graph(self, shapes: Mapping[str, Shape]) -> Tensors | None:
+        """The arrays that the graph for these shapes reads, if there is one."""
+        graph = self._graphs.get(tuple(shapes[spec.name] for spec in self.inputs))
+        return graph.inputs if graph and self.is_capturable else None
 
     def can_keep(self, count: int) -> bool:
         """Whether that many shapes can have their graphs at once."""

@@ -87,6 +87,17 @@ class CudaStream(Stream):
         if size:
             self._driver.copy(destination, source, size, self.handle)
 
+    def gather(self, whole: Array, parts: Sequence[Array]) -> None:
+        """Queue copies of contiguous arrays, from the host or the GPU, end to end into `whole`.
+
+        The stream must be idle. It keeps the GIL, which it would have to queue for after each.
+        """
+        at = whole.data.ptr
+        for part in filter(lambda each: each.size, parts):
+            address = part.ctypes.data if isinstance(part, np.ndarray) else part.data.ptr
+            self._driver.copy_holding_gil(at, address, part.nbytes, self.handle)
+            at += part.nbytes
+
     def upload(self, array: NDArray[Any]) -> Array:
         # The driver has read pageable memory by the time that the call returns.
         array = np.asarray(array, order="C")

@@ -70,6 +70,7 @@ class Driver:
         self.synchronize_event = self._bind(waits.cuEventSynchronize, handle)
         self.stream_wait_event = self._bind(waits.cuStreamWaitEvent, handle, handle, c_uint)
         self.copy = self._bind(waits.cuMemcpyAsync, handle, handle, c_size_t, handle)
+        self.copy_holding_gil = self._bind(quick.cuMemcpyAsync, handle, handle, c_size_t, handle)
         self.copy_between_contexts = self._bind(
             waits.cuMemcpyPeerAsync, handle, handle, handle, handle, c_size_t, handle
         )

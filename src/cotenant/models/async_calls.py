@@ -1,10 +1,9 @@
 """Makes a model's calls on threads of its own, so that an event loop is not held up."""
 
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from cotenant.errors import ModelError
 
@@ -21,7 +20,7 @@ class AsyncCalls:
         self._start_empty()
 
     def _start_empty(self) -> None:
-        self._pid, self._room = os.getpid(), threading.Semaphore(MOST_WAITING_CALLS)
+        self._pid, self._waiting = os.getpid(), set[Future[Any]]()
         self._threads = ThreadPoolExecutor(self._thread_count, "cotenant-call")
 
     async def make(self, call: Callable[[], T]) -> T:
@@ -29,12 +28,17 @@ class AsyncCalls:
 
         if self._pid != os.getpid():  # the threads were not forked along
             self._start_empty()
-        if not self._room.acquire(blocking=False):
-            raise ModelError(
-                f"{self._name} has {MOST_WAITING_CALLS:,} calls waiting, which is the limit. "
-                "Make fewer at once, for example with an asyncio.Semaphore."
-            )
+        check_room(self._name, len(self._waiting))
+        self._waiting.add(future := self._threads.submit(call))
         try:
-            return await asyncio.wrap_future(self._threads.submit(call))
+            return await asyncio.wrap_future(future)
         finally:
-            self._room.release()
+            self._waiting.remove(future)
+
+
+def check_room(name: str, waiting_count: int) -> None:
+    if waiting_count >= MOST_WAITING_CALLS:
+        raise ModelError(
+            f"{name} has {MOST_WAITING_CALLS:,} calls waiting, which is the limit. "
+            "Make fewer at once, for example with an asyncio.Semaphore."
+        )

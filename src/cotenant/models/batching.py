@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
+import numpy as np
+
 from cotenant.backends.cuda_graph import GraphRunner
 from cotenant.backends.options import LoadOptions
 from cotenant.device.exchange import Tensors, call_with, to_host
@@ -74,14 +76,23 @@ class BatchingModel(Model):
             self.close()
             raise
         residency.runner.notes.append(f"Its callers share batches of up to {max_batch} rows.")
-        self._queue = CallQueue(batches.run, max_batch)
+        self._queue = CallQueue(batches.run, max_batch, residency.name)
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
         values = name_inputs(self.inputs, inputs)
+        if _are_plain(values):
+            return self._call(dict(values))
         if self._device is CPU or all(library_of(v).gpu_index(v) is None for v in values.values()):
             return call_with(values, self._call, CPU.stream())
         with self._device.borrowed_stream() as stream:
             return self._call_on_gpu(values, stream)
+
+    async def call_async(self, inputs: Any) -> dict[str, Any]:
+        values = name_inputs(self.inputs, inputs)
+        if not _are_plain(values):  # their library may have to be waited for, on a thread
+            return await super().call_async(values)
+        check_arrays(self.inputs, values, {})
+        return await self._queue.call_async(dict(values))
 
     def _call(self, inputs: Tensors) -> Tensors:
         # Before it joins others, whose rows would hide its type or be converted to it.
@@ -101,6 +112,10 @@ class BatchingModel(Model):
         with stream:
             stream.synchronize(spin=True)
         return results
+
+
+def _are_plain(values: Mapping[str, Any]) -> bool:
+    return all(type(each) is np.ndarray and each.flags.c_contiguous for each in values.values())
 
 
 def _packed(inputs: HostTensors) -> Tensors:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cotenant.backends.cuda_graph import GraphRunner
+from cotenant.backends.runner import Runner
 from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.exchange import Tensors
-from cotenant.device.stream import Array, Stream
 from cotenant.errors import ModelError
 from cotenant.models.model import Residency
 
@@ -25,7 +25,7 @@ class SharedBatches:
         with self._residency.locked() as runner, runner.stream as stream:
             has_graphs = count and isinstance(runner, GraphRunner) and runner.is_capturable
             size = next((each for each in self.sizes if has_graphs and each >= count), count)
-            joined = {name: _joined([c[name] for c in calls], size, stream) for name in calls[0]}
+            joined = _joined(calls, size, runner)
             outputs = self._residency.run_checked(joined)
             for name, array in outputs.items():
                 if array.shape[:1] != (size,):
@@ -42,18 +42,21 @@ class SharedBatches:
         return divided
 
 
-def _joined(parts: Sequence[Array], size: int, stream: Stream) -> Array:
-    """With zeros after them, up to `size` rows. Only the callers' own rows cross to a GPU."""
+def _joined(calls: Sequence[Tensors], size: int, runner: Runner) -> Tensors:
+    """Filled up to `size` rows. Only the callers' own rows cross to a GPU."""
+    stream, parts = runner.stream, {name: [call[name] for call in calls] for name in calls[0]}
     if not isinstance(stream, CudaStream):
-        return stream.upload(parts[0] if len(parts) == 1 else np.concatenate(parts))  # type: ignore[arg-type]
-    whole, at = stream.empty((size, *parts[0].shape[1:]), parts[0].dtype), 0
-    for part in parts:
-        address = part.ctypes.data if isinstance(part, np.ndarray) else part.data.ptr
-        stream.copy(whole.data.ptr + at, address, part.nbytes)
-        at += part.nbytes
-    if at < whole.nbytes:
-        (whole.data + at).memset_async(0, whole.nbytes - at, stream.for_cupy)
-    return whole
+        return calls[0] if len(calls) == 1 else {n: np.concatenate(p) for n, p in parts.items()}  # type: ignore[arg-type]
+    shapes = {name: (size, *first.shape[1:]) for name, first in calls[0].items()}
+    # A graph's own arrays save a copy. Their spare rows hold earlier calls', and go to nobody.
+    joined = runner.inputs_of_graph(shapes) if isinstance(runner, GraphRunner) else None
+    if joined is None:
+        joined = {name: stream.empty(shapes[name], each.dtype) for name, each in calls[0].items()}
+        for array in joined.values():
+            array.fill(0)
+    for name, each in parts.items():
+        stream.gather(joined[name], each)
+    return joined
 
 
 def refusal(residency: Residency, cause: str) -> ModelError:

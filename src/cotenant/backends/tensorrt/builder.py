@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -27,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _PROGRESS_EVERY_SECONDS = 10
 _LONG_BUILD_SECONDS = 60
-_MOST_THREADS = 16
 _COMPUTING_LAYERS = ("CONVOLUTION", "ACTIVATION", "ELEMENTWISE", "POOLING", "SCALE")
 _STATISTICS_LAYERS = ("REDUCE", "ELEMENTWISE", "UNARY")
 
@@ -55,6 +53,7 @@ class EngineRecipe:
     context_count: int = 1  # that are to run it at once
     network_name: str = ""
     may_build: bool = True
+    is_for_graph: bool = False
 
     @classmethod
     def of(
@@ -65,11 +64,17 @@ class EngineRecipe:
         values: Mapping[str, ShapeRange] | None = None,
     ) -> "EngineRecipe":
         recipe = cls(model, ranges, values or {}, options.plugins, options.workspace_bytes)
-        return replace(recipe, context_count=options.graph_count, may_build=options.may_build)
+        return replace(
+            recipe,
+            context_count=options.graph_count,
+            may_build=options.may_build,
+            is_for_graph=options.cuda_graph,
+        )
 
     def cache_entry(self, gpu: Gpu, kind: str = "engines") -> CacheEntry:
         settings = {**vars(self), "model": self.model.digest}
-        del settings["may_build"], settings["network_name"]  # no named engine is cached
+        del settings["may_build"], settings["is_for_graph"]
+        del settings["network_name"]  # no named engine is cached
         if self.context_count == 1:
             del settings["context_count"]
         plugin_versions = [path.stat().st_mtime_ns for path in self.plugins]
@@ -82,8 +87,6 @@ class EngineRecipe:
         library.load_plugins(self.plugins)
         library.take_errors()
         builder = library.checked(library.api.Builder(library.logger), "cannot make a builder")
-        if not library.is_rtx:  # most of a build goes on compiling kernels, by default one by one
-            builder.max_threads = min(os.cpu_count() or 1, _MOST_THREADS)
         network, _parser = parse(library, builder, self.model)  # the parser owns the weights
         network.name = self.network_name or network.name
         config = self._configure(library, builder, network)

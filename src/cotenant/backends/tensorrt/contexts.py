@@ -14,19 +14,26 @@ class ContextMaker:
     """It must outlive its contexts."""
 
     def __init__(
-        self, engine: Any, plan: bytes, name: str, stream: CudaStream, *, is_shared: bool
+        self,
+        engine: Any,
+        plan: bytes,
+        name: str,
+        stream: CudaStream,
+        *,
+        is_shared: bool,
+        is_for_graph: bool,
     ) -> None:
         """`is_shared` is for several contexts on one stream, each of which keeps to one shape."""
         self._engine, self._stream, self._library = engine, stream, tensorrt()
         self._failure = f"cannot make an execution context for {name}"
-        self._count, self._scratch, self._is_cached = 0, None, False
+        self._count, self._scratch, self._saved_bytes = 0, None, 0
         if is_shared and not self._library.is_rtx:
             size = getattr(engine, "device_memory_size_v2", None)
             size = engine.device_memory_size if size is None else size
             self._scratch = stream.empty((max(size, 1),), np.uint8)
         if self._library.is_rtx:
             self._configure_rtx(plan)
-            if is_shared:  # or a graph would capture the general kernels that stand in at first
+            if is_for_graph:  # or a graph would capture the general kernels that stand in at first
                 strategies = self._library.api.DynamicShapesKernelSpecializationStrategy
                 self._config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
 
@@ -50,9 +57,17 @@ class ContextMaker:
         elif self._scratch is not None:
             context.device_memory = self._scratch.data.ptr
         self._count += 1
-        if library.is_rtx and not self._is_cached:
-            self._entry.write(bytes(library.checked(self._kernels.serialize(), self._failure)))
+        if not self._saved_bytes:
+            self.save_kernels()
         return context
+
+    def save_kernels(self) -> None:
+        """Those that TensorRT-RTX has compiled, if there are new ones."""
+        if self._library.is_rtx:
+            kernels = bytes(self._library.checked(self._kernels.serialize(), self._failure))
+            if len(kernels) > self._saved_bytes:
+                self._entry.write(kernels)
+                self._saved_bytes = len(kernels)
 
     def _configure_rtx(self, plan: bytes) -> None:
         """It compiles its kernels with each context, which takes seconds unless they are cached."""
@@ -62,5 +77,6 @@ class ContextMaker:
         self._config = config = library.checked(self._engine.create_runtime_config(), self._failure)
         self._kernels = library.checked(config.create_runtime_cache(), self._failure)
         stored = self._entry.read()
-        self._is_cached = stored is not None and self._kernels.deserialize(stored)
+        if stored is not None and self._kernels.deserialize(stored):
+            self._saved_bytes = len(stored)
         library.checked(config.set_runtime_cache(self._kernels), self._failure)

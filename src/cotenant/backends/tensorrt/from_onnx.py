@@ -1,17 +1,18 @@
 """Runs an ONNX model in TensorRT, building the engines that it needs."""
 
+import copy
 import dataclasses
 import functools
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cotenant.backends.runner import Runner
 from cotenant.backends.tensorrt.builder import BuildRefusedError, EngineRecipe
 from cotenant.backends.tensorrt.library import tensorrt
 from cotenant.backends.tensorrt.runner import EngineRunner, PlanRefusedError
-from cotenant.device.cuda_stream import CaptureError, CudaStream
+from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.exchange import Tensors
 from cotenant.device.gpu import Gpu
 from cotenant.tensors import Shape, ShapeRange, TensorSpec
@@ -33,7 +34,11 @@ def start_engine(recipe: EngineRecipe, stream: CudaStream) -> EngineRunner:
         functools.partial(_build, recipe, stream.device),
     )
     start = functools.partial(
-        EngineRunner, name=recipe.model.name, stream=stream, has_twins=recipe.context_count > 1
+        EngineRunner,
+        name=recipe.model.name,
+        stream=stream,
+        has_twins=recipe.context_count > 1,
+        is_for_graph=recipe.is_for_graph,
     )
     try:
         # One that may not build must not wait for the lock of one that is building, either.
@@ -94,19 +99,32 @@ class GrowingEngineRunner(Runner):
         engine = self._engine_for(inputs)
         if not self._converts:
             return engine.run(inputs)
-        outputs = engine.run({s.name: inputs[s.name].astype(s.dtype) for s in engine.inputs})
-        return {spec.name: outputs[spec.name].astype(spec.dtype) for spec in self.outputs}
+        return _converted(engine.run(_converted(inputs, engine.inputs)), self.outputs)
 
     def repeat(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
         return self.engine.repeat(values) if self.engine and not self._converts else None
 
     def capture(self, inputs: Tensors) -> tuple[Callable[[], None], Tensors]:
-        if self._converts:
-            raise CaptureError("its 64-bit tensors must be converted at each call")
-        return self._engine_for(inputs).capture(inputs)
+        engine = self._engine_for(inputs)
+        if not self._converts:
+            return engine.capture(inputs)
+        narrow_inputs = _converted(inputs, engine.inputs)
+        replay, narrow_outputs = engine.capture(narrow_inputs)
+        outputs = _converted(narrow_outputs, self.outputs)
+
+        def replay_converting() -> None:
+            _fill(narrow_inputs, inputs)
+            replay()
+            _fill(outputs, narrow_outputs)
+
+        return replay_converting, outputs
 
     def twin(self) -> Runner | None:
-        return self.engine.twin() if self.engine and not self._converts else None
+        if not (self.engine and (engine := self.engine.twin())):
+            return None
+        twin = copy.copy(self)
+        twin.engine = engine
+        return twin
 
     def close(self) -> None:
         if self.engine:
@@ -135,6 +153,16 @@ class GrowingEngineRunner(Runner):
         types = {spec.name: spec.dtype for spec in (*self.inputs, *self.outputs)}
         self._converts = any(s.dtype != types[s.name] for s in (*engine.inputs, *engine.outputs))
         self.engine = engine
+
+
+def _converted(arrays: Tensors, specs: Sequence[TensorSpec]) -> Tensors:
+    return {spec.name: arrays[spec.name].astype(spec.dtype, copy=False) for spec in specs}
+
+
+def _fill(targets: Tensors, sources: Tensors) -> None:
+    for name, target in targets.items():
+        if target is not sources[name]:
+            target[...] = sources[name]
 
 
 def _widened(spec: TensorSpec, old: ShapeRange | None, shape: Shape) -> ShapeRange:

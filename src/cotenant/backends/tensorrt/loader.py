@@ -24,7 +24,13 @@ def start_engine_file(path: Path, options: LoadOptions, stream: Stream) -> Runne
     with stream:
         library = tensorrt()
         library.load_plugins(options.plugins)
-        runner = EngineRunner(file.plan, str(path), stream, trust_code=options.trust_code)
+        runner = EngineRunner(
+            file.plan,
+            str(path),
+            stream,
+            trust_code=options.trust_code,
+            is_for_graph=options.cuda_graph,
+        )
     runner.metadata = file.metadata or metadata.read(path, runner.engine.name)
     runner.precision = "as built"
     runner.notes.append(

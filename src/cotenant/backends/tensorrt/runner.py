@@ -39,6 +39,7 @@ class EngineRunner(Runner):
         stream: CudaStream,
         *,
         has_twins: bool = False,
+        is_for_graph: bool = False,
         trust_code: bool = False,
     ) -> None:
         super().__init__(stream)
@@ -52,10 +53,12 @@ class EngineRunner(Runner):
         self.engine = self._deserialize(plan)
         self._read_signature()
         self._has_twins = has_twins
-        self._contexts: Any = ContextMaker(self.engine, plan, name, stream, is_shared=has_twins)
+        self._contexts: Any = ContextMaker(
+            self.engine, plan, name, stream, is_shared=has_twins, is_for_graph=is_for_graph
+        )
         self._start_context()
 
-    def twin(self) -> Runner | None:
+    def twin(self) -> "EngineRunner | None":
         if not self._has_twins:
             return None
         twin = copy.copy(self)
@@ -107,6 +110,7 @@ class EngineRunner(Runner):
             raise CaptureError("it has shape tensors, which are read on the host")
         if self._allocator:
             raise CaptureError("the shape of an output depends on the data")
+        self._contexts.save_kernels()
         return self.stream.capture(self.enqueue), outputs
 
     def close(self) -> None:

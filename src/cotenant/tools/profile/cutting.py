@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 
@@ -78,6 +79,23 @@ def cut(model: OnnxModel, inputs: HostTensors) -> list[Cutting]:
             part = _as_model(block, model, given, weights, results)
             cuttings.append(Cutting(part, given, [blocks[index] for index in indices]))
     return cuttings
+
+
+def behind_a_switch(cutting: Cutting) -> Cutting:
+    """With a `Where` before its smallest input of floats, which passes that input on as it is."""
+    sizes = {n: a.size for n, a in cutting.inputs.items() if a.dtype.kind == "f" and a.size}
+    if not sizes:
+        return cutting
+    name = min(sizes, key=sizes.__getitem__)
+    proto, given, switch = cutting.model.copy_of_proto(), f"{name}/given", f"{name}/switch"
+    inputs = {given if each == name else each: array for each, array in cutting.inputs.items()}
+    inputs[switch] = np.ones(inputs[given].shape, bool)
+    del proto.graph.input[:]
+    proto.graph.input.extend(_value_like(each, array) for each, array in inputs.items())
+    blank = onnx.numpy_helper.from_array(np.zeros((), inputs[given].dtype), f"{name}/blank")
+    proto.graph.initializer.append(blank)
+    proto.graph.node.insert(0, onnx.helper.make_node("Where", [switch, given, blank.name], [name]))
+    return Cutting(OnnxModel(proto, cutting.model.name), inputs, cutting.blocks)
 
 
 def _read_from_outside(block: Block, outermost: Collection[str]) -> list[str]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from cotenant.backends.options import LoadOptions
+from cotenant.backends.tensorrt.library import tensorrt
 from cotenant.backends.tensorrt.origins import is_stretch
 from cotenant.errors import CotenantError, ModelError
 from cotenant.graph.agreement import HostTensors
@@ -14,7 +15,7 @@ from cotenant.graph.precision import to_fp16
 from cotenant.graph.shapes import batch_change, with_shapes
 from cotenant.models.model import residency_of
 from cotenant.tables import shortened
-from cotenant.tools.profile.cutting import Cutting, cut, without_branches
+from cotenant.tools.profile.cutting import Cutting, behind_a_switch, cut, without_branches
 from cotenant.tools.profile.layers import Layer, graph_of
 from cotenant.tools.profile.parts import Breakdown, time_parts
 from cotenant.tools.profile.results import Profile
@@ -56,6 +57,9 @@ def _timed(cuttings: Sequence[Cutting], trial: Trial, rounds: int) -> Breakdown:
     # The graph has its precision already. A part of a split model goes wherever it can.
     options = LoadOptions(device=placement.device, plugins=trial.options.plugins)
     options = options.updated({"backend": "auto" if placement.pieces else placement.backend})
+    if _hiding_layer(trial.profile.layers) and not tensorrt().is_strongly_typed:
+        # TensorRT 8 fuses a stretch only round an operator that it has no plain layer for.
+        cuttings = list(map(behind_a_switch, cuttings))
     # The whole is loaded again, since the layer pass has left a profiler on the first.
     whole, inputs = trial.subject.load(trial.options, trial.request)
     with whole:
