@@ -16,10 +16,10 @@ from cotenant.picture_models.detector_model import Detector
 from cotenant.runtime.stage import DETECTIONS, PICTURE, Place, Setup, Stage, name_of
 from cotenant.stages.across_cameras import AcrossCamerasStage
 from cotenant.stages.camera_motion import CameraMotionStage
-from cotenant.stages.detections import KeepDetectionsStage
-from cotenant.stages.detector import DetectStage
 from cotenant.stages.embedder import Embedder, EmbedStage
+from cotenant.stages.first_detector import DetectStage
 from cotenant.stages.ground import GroundStage
+from cotenant.stages.kept_detections import KeepDetectionsStage
 from cotenant.stages.prediction import PredictingTrackStage, SkipStage
 from cotenant.stages.recorded import RecordedStage
 from cotenant.stages.redact import check_redaction_comes_last

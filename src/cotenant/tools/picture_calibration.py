@@ -12,8 +12,8 @@ from cotenant.picture_models.image_model import ImageModel
 from cotenant.pipeline.calibration import Calibrator
 from cotenant.runtime.memory import USUAL_FRAME_SIZE
 from cotenant.runtime.stage import Plan, Setup, Stage
-from cotenant.stages.detector import DetectStage
 from cotenant.stages.features import Features
+from cotenant.stages.first_detector import DetectStage
 from cotenant.stages.whole_frame import WholeFrameStage
 
 
