@@ -120,10 +120,11 @@ def main(folder: Path) -> None:
     clip = encode_as_a_camera(arguments.video, folder / "camera.mp4", arguments.clip_seconds * RATE)
     is_on_cpu = arguments.device == "cpu"
     options = {"device": "cpu"} if is_on_cpu else {"backend": "tensorrt"}
-    with rtsp_cameras(clip, folder) as urls, make_pipeline(**options) as pipeline:
-        for count in arguments.cameras:
-            for settings in [{}, SHAPES] if count == arguments.shapes else [{}]:
-                try_cameras(pipeline, urls, count, settings, folder / "out.jsonl")
+    with make_pipeline(**options) as pipeline:
+        with rtsp_cameras(clip, folder, max(arguments.cameras)) as urls:
+            for count in arguments.cameras:
+                for settings in [{}, SHAPES] if count == arguments.shapes else [{}]:
+                    try_cameras(pipeline, urls, count, settings, folder / "out.jsonl")
         if is_on_cpu:
             print(f"As files: {measure(pipeline, [clip] * 2)}")
     if not is_on_cpu:

@@ -14,16 +14,18 @@ import av
 from loopback import ServerProcess, free_port, program
 
 RATE = 30
-PUBLISHERS = 8
+MOST_PUBLISHERS = 8
+BITS_PER_PIXEL = 4e6 / (1920 * 1080 * RATE)
 
 
 def encode_as_a_camera(video: Path, target: Path, frame_count: int) -> Path:
-    """At 4 Mbit/s, with a key frame each second and no B-frames."""
-    options = {"bf": "0", "g": str(RATE), "sc_threshold": "0", "preset": "veryfast", "b": "4M"}
+    """At 4 Mbit/s for 1080p, with a key frame each second and no B-frames."""
+    options = {"bf": "0", "g": str(RATE), "sc_threshold": "0", "preset": "veryfast"}
     with av.open(video) as source, av.open(target, "w") as container:
         track = container.add_stream("libx264", RATE, options)
         decoder, encoder = source.streams.video[0].codec_context, track.codec_context
         encoder.width, encoder.height, encoder.thread_type = decoder.width, decoder.height, "FRAME"
+        encoder.bit_rate = round(BITS_PER_PIXEL * decoder.width * decoder.height * RATE)
         for frame in itertools.islice(source.decode(video=0), frame_count):
             frame.pict_type = av.video.frame.PictureType.NONE
             container.mux(track.encode(frame))
@@ -32,8 +34,8 @@ def encode_as_a_camera(video: Path, target: Path, frame_count: int) -> Path:
 
 
 @contextlib.contextmanager
-def rtsp_cameras(clip: Path, folder: Path) -> Iterator[list[str]]:
-    """Their URLs, each of which any number of sources may read."""
+def rtsp_cameras(clip: Path, folder: Path, count: int) -> Iterator[list[str]]:
+    """URLs for `count` sources, several of which may have to read the same one."""
     port = free_port()
     settings = {
         **dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False),
@@ -43,9 +45,9 @@ def rtsp_cameras(clip: Path, folder: Path) -> Iterator[list[str]]:
         "paths": {"all_others": {}},
     }
     (folder / "mediamtx.yml").write_text(json.dumps(settings))
-    urls = [f"rtsp://127.0.0.1:{port}/{number}" for number in range(PUBLISHERS)]
+    urls = [f"rtsp://127.0.0.1:{port}/{number}" for number in range(min(count, MOST_PUBLISHERS))]
     processes = multiprocessing.get_context("spawn")
-    all_up = processes.Barrier(PUBLISHERS + 1)
+    all_up = processes.Barrier(len(urls) + 1)
     with ServerProcess(port, [program("mediamtx"), "mediamtx.yml"], folder):
         publisher = processes.Process(target=_publish_all, args=(clip, urls, all_up), daemon=True)
         publisher.start()
