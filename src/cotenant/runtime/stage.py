@@ -105,7 +105,7 @@ class StageModel(Protocol):
 
 
 class Stage(ABC):
-    """One step of a pipeline. In each run it has a thread to itself, and gets batches in order.
+    """One step of a pipeline. It works beside the others, and processes batches in order.
 
     Only `process` must be written.
     """
