@@ -159,7 +159,7 @@ def test_an_input_that_is_a_shape(way, tmp_path):
 @pytest.mark.parametrize("cuda_graph", [False, True])
 def test_sizes_that_onnxruntime_passes_in_pinned_memory_stay_right(tmp_path, cuda_graph):
     """Over more runs than it may queue between waits, and through many closings."""
-    graph = """(float[2,10] x) => (float[2,10] y) <int64[3] sizes = {1, 2, 7}> {
+    graph = """g (float[2,10] x) => (float[2,10] y) <int64[3] sizes = {1, 2, 7}> {
         a, b, c = Split<axis=1>(x, sizes) y = Concat<axis=1>(c, a, b) }"""
     path, x = write_onnx(tmp_path / "a.onnx", graph), np.float32(np.arange(20).reshape(2, 10))
     for calls in [600, *[1] * 10]:
