@@ -1,5 +1,8 @@
 """Fitting a pipeline into the memory of its card."""
 
+import time
+
+import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 from support.clips import scene, write_clip
@@ -52,3 +55,52 @@ def test_batches_shrink_with_the_card_and_never_vanish(width, height, budget):
 def test_a_budget_without_its_unit_is_refused():
     with pytest.raises(cotenant.UsageError, match="--gpu-memory 3G"):
         cotenant.Pipeline(gpu_memory_bytes=3)
+
+
+class Passing(cotenant.Stage):
+    seen = 0
+
+    def process(self, batch):
+        self.seen += len(batch)
+
+
+class Holding(cotenant.Stage):
+    """It passes nothing on until the run's end."""
+
+    def __init__(self):
+        self.held = []
+
+    def process(self, batch):
+        self.held.append(batch)
+        return []
+
+    def finish(self):
+        return self.held
+
+
+@pytest.fixture
+def run_on_a_full_card(monkeypatch):
+    monkeypatch.setattr("cotenant.pipeline.pipeline.room_for", lambda *_: 0)
+
+    def run(stages, **options):
+        with cotenant.Pipeline(None, None, stages=stages, tracker=None, batch_size=1) as pipeline:
+            return pipeline.run([np.zeros((8, 8, 3), np.uint8)] * 40, **options).wait()
+
+    return run
+
+
+def test_a_long_chain_behind_a_slow_sink_keeps_to_its_frames(run_on_a_full_card):
+    stages, leads = [Passing() for _ in range(8)], []
+
+    class Slow(cotenant.Sink):
+        def write(self, batch):
+            for frame in batch.frames:
+                time.sleep(0.005)
+                leads.append(stages[0].seen - frame.index)
+
+    assert run_on_a_full_card(stages, out=Slow()).frames == 40
+    assert max(leads) <= memory.most_frames_in_flight(1, [(8, 8)], 0)
+
+
+def test_a_stage_that_holds_frames_back_still_gets_the_rest(run_on_a_full_card):
+    assert run_on_a_full_card([Passing(), Holding(), Passing()]).frames == 40

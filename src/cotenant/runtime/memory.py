@@ -39,6 +39,14 @@ def frames_bytes(frames_per_batch: int, readers: Iterable[Reader]) -> int:
     return _BATCHES_IN_FLIGHT * frames_per_batch * max(map(_picture_bytes, readers), default=0)
 
 
+def most_frames_in_flight(
+    frames_per_batch: int, sizes: Iterable[tuple[int, int]], spare_bytes: float
+) -> float:
+    """Those that were planned for, and as many more as the memory that is left over holds."""
+    frame_bytes = max(map(_bytes_at, sizes), default=1)
+    return _BATCHES_IN_FLIGHT * frames_per_batch + max(spare_bytes, 0) / frame_bytes
+
+
 def decoder_bytes(reader: Reader) -> int:
     return _FRAMES_IN_A_DECODER * _picture_bytes(reader)
 
@@ -85,6 +93,10 @@ def host_bytes() -> float:
 
 
 def _picture_bytes(reader: Reader) -> int:
+    return reader.has_pictures * _bytes_at(reader.frame_size or USUAL_FRAME_SIZE)
+
+
+def _bytes_at(size: tuple[int, int]) -> int:
     """In 4:2:0, with its rows padded as decoders pad them."""
-    width, height = reader.frame_size or USUAL_FRAME_SIZE
-    return reader.has_pictures * -(-width // 256) * 256 * height * 3 // 2
+    width, height = size
+    return -(-width // 256) * 256 * height * 3 // 2

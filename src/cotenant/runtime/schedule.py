@@ -1,13 +1,16 @@
 """Runs stages in this process: a thread or more for each, joined by bounded queues."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from cotenant.data.batch import Batch
 from cotenant.data.reader import Reader
 from cotenant.errors import DeviceError
+from cotenant.runtime.admission import Admission
 from cotenant.runtime.feeder import Feeder
+from cotenant.runtime.memory import most_frames_in_flight
 from cotenant.runtime.queues import Channel, Inbox
 from cotenant.runtime.relay import Relay
 from cotenant.runtime.source_errors import SourceErrors
@@ -40,6 +43,8 @@ class Schedule:
         self._feeder = feeder = Feeder(self._inbox, self._threads, plan, wanted, errors, room_bytes)
         self.readers, self.add = feeder.readers, feeder.add
         self.remove, self.stop, self.keep_open = feeder.remove, feeder.stop, feeder.keep_open
+        self._plan, self._room_bytes = plan, room_bytes
+        self._admission = Admission(self._has_room)
         self._output_busy = BusyTime("output")
         self._frame_count = 0
         self._started_at = self._ended_at = 0.0
@@ -54,7 +59,7 @@ class Schedule:
             for position in range(len(self._runners)):
                 self._start_stage(position)
             self._feeder.start()
-            for batch in through(self._final, self._queues[-1]):
+            for batch in through(self._final, self._taken_from(self._queues[-1])):
                 self._frame_count += len(batch)
                 with self._output_busy.span():
                     yield batch
@@ -98,7 +103,8 @@ class Schedule:
     def _start_stage(self, position: int) -> None:
         runner, (inward, outward) = self._runners[position], self._queues[position : position + 2]
         assert isinstance(outward, Channel)
-        relay = Relay(runner, self._until_abandoned(inward), outward.put)
+        put = functools.partial(self._admission.put, outward)
+        relay = Relay(runner, self._until_abandoned(inward), put)
 
         def assist() -> None:
             with self._device, contextlib.suppress(_Abandoned):
@@ -108,7 +114,7 @@ class Schedule:
             with self._device, contextlib.suppress(_Abandoned):
                 relay.serve()
                 for batch in runner.finish():
-                    outward.put(batch)
+                    put(batch)
             outward.finish()
 
         runner.busy.threads = runner.stage.batches_at_once
@@ -117,15 +123,28 @@ class Schedule:
             self._threads.start(f"{runner.name}-{number + 1}", assist)
 
     def _until_abandoned(self, queue: Inbox | Channel) -> Generator[Batch, None, None]:
-        yield from queue
+        yield from self._taken_from(queue)
         if self._is_abandoned:
             raise _Abandoned
+
+    def _taken_from(self, queue: Inbox | Channel) -> Iterator[Batch]:
+        if isinstance(queue, Inbox):
+            return self._admission.from_inbox(queue)
+        return self._admission.from_channel(queue)
+
+    def _has_room(self, frame_count: int) -> bool:
+        size, spare = self._plan.frames_per_batch, self._room_bytes - self._feeder.most_open_bytes
+        # The new batch, the next in the inbox, and those on a stage's further threads.
+        uncounted = 2 + sum(each.stage.batches_at_once - 1 for each in self._runners)
+        most = most_frames_in_flight(size, self._plan.frame_sizes, spare)
+        return frame_count + uncounted * size <= most
 
     def _abandon(self) -> None:
         self._is_abandoned = True
         self._feeder.stop()
         for queue in self._queues:
             queue.finish(discard=True)
+        self._admission.open()
 
 
 class _Abandoned(BaseException):
