@@ -22,7 +22,7 @@ from cotenant.errors import UsageError, check_keywords
 from cotenant.lifetime import release_with
 from cotenant.pipeline.job import Job, RunKeywords, expected_cameras, spread
 from cotenant.pipeline.lineup import Lineup, accept
-from cotenant.pipeline.pipeline import KEYWORDS
+from cotenant.pipeline.pipeline import KEYWORDS, Pipeline
 from cotenant.pipeline.reporting import final_stages
 from cotenant.pipeline.run import Run
 from cotenant.runtime.planning import make_plan
@@ -50,8 +50,7 @@ class Cluster:
         self._device = str(options.get("device", "auto"))
         if ":" in self._device:
             raise UsageError(f"Ray gives each worker its GPU, so write cuda, not {self._device}.")
-        steps = inspect.signature(Lineup).parameters.keys() & options.keys()
-        self._lineup = Lineup(LoadOptions(device="cpu"), **{name: options[name] for name in steps})
+        self._lineup = _lineup_of(options)
         # The gathered stages run here, where all results meet.
         stages = [stage for stage in options.get("stages", ()) if stage.place != "gathered"]
         self._worker_count = workers
@@ -125,3 +124,11 @@ class Cluster:
 def _measure(reader: Reader) -> None:
     check_can_travel(reader)
     reader.measure()
+
+
+def _lineup_of(options: dict[str, Any]) -> Lineup:
+    """That of a `Pipeline` with these keywords."""
+    given = inspect.signature(Pipeline).bind(**options)
+    given.apply_defaults()
+    names = inspect.signature(Lineup).parameters.keys() - {"options"}
+    return Lineup(LoadOptions(device="cpu"), **{name: given.arguments[name] for name in names})
