@@ -8,7 +8,7 @@ import cotenant
 from cotenant.graph.agreement import largest_difference
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import to_fp16
-from cotenant.graph.tensor_error import EXACT, FP16
+from cotenant.graph.tensor_error import EXACT, FP16, INT8
 from cotenant.graph.trial_inputs import generated_scene
 
 random = np.random.default_rng(0)
@@ -53,6 +53,9 @@ QUERIES = {
     "boxes": random.uniform(0.1, 0.5, (1, 100, 4)),
 }
 MAP = random.integers(0, 9, (1, 100, 100))
+POSES = np.concatenate([GRID[:, :5], GRID[:, :2].repeat(17, 1) + 5], axis=1)
+CLASSES = random.dirichlet(np.ones(1000), 3).astype(np.float32)
+REPEATED, FALLING = CLASSES[[0, 0, 0]], CLASSES[np.argsort(-CLASSES[:, 4])]
 
 FAULTS = {
     "scores zeroed": (changed(GRID, np.s_[:, 4:], np.zeros_like), GRID),
@@ -60,6 +63,9 @@ FAULTS = {
     "classes swapped": (changed(GRID, np.s_[:, 4:6], lambda s: s[:, ::-1]), GRID),
     "one object lost": (changed(GRID, (0, 4, 100), np.zeros_like), GRID),
     "one object moved": (changed(GRID, (0, 0, 100), lambda x: x + 20), GRID),
+    "one keypoint moved": (changed(POSES, (0, 5, 100), lambda x: x + 20), POSES),
+    "other classes for a repeated item": (CLASSES, REPEATED),
+    "items swapped whose scores happen to fall": (FALLING[::-1], FALLING),
     "negated beside a mask": (np.where(LOGITS < -1e8, LOGITS, -LOGITS), LOGITS),
     "negated beside an outlier": (np.where(LOGITS < -1e8, -LOGITS, LOGITS), -LOGITS),
     "a mask lifted": (np.maximum(LOGITS, -5), LOGITS),
@@ -114,6 +120,17 @@ def passes(pair, rounding):
 def test_a_planted_fault_fails(name):
     assert not passes(FAULTS[name], EXACT)
     assert not passes(FAULTS[name], FP16)
+
+
+@pytest.mark.parametrize("name", ["scores zeroed", "scores halved", "one object lost"])
+def test_a_gross_fault_fails_even_in_int8(name):
+    assert not passes(FAULTS[name], INT8)
+
+
+def test_a_part_that_is_lost_fails_even_in_int8():
+    raw = np.random.default_rng(0).normal(0, 1, (1, 500, 5))
+    raw[..., 4] = np.where(np.arange(500) % 100, 1e-4, 0.9)
+    assert not passes((changed(raw, np.s_[..., 4], np.zeros_like), raw), INT8)
 
 
 @pytest.mark.parametrize("name", SOUND)

@@ -25,6 +25,13 @@ def test_one_example_does_not_hide_mixing(tmp_path, example):
         cotenant.load(path, shapes={"x": (4, 3, 8, 8)}, example_inputs=example, device="cpu")
 
 
+def test_a_black_example_does_not_hide_a_leak_into_later_items(tmp_path):
+    text = "g (float[1,8] x) => (float[1,8] y) { y = CumSum(x, axis) }"
+    path, black = write_onnx(tmp_path / "m.onnx", text, axis=np.array(0)), np.zeros((1, 8), "f4")
+    with pytest.raises(cotenant.ModelError, match="cannot be rewritten for 4"):
+        cotenant.load(path, shapes={"x": (4, 8)}, example_inputs=black, device="cpu")
+
+
 def test_a_black_example_does_not_refuse_a_sound_rewrite(tmp_path):
     path, black = write_convolution(tmp_path / "m.onnx", batch=1), np.zeros((1, 3, 16, 16), "f4")
     options = {"shapes": {"x": (4, 3, 16, 16)}, "precision": "fp16", "device": "cpu"}

@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from cotenant.graph.box_layout import Boxes
-from cotenant.graph.tensor_error import PART_WEIGHT, Error, Rounding, Values
+from cotenant.graph.box_layout import PIXELS_FROM, Boxes
+from cotenant.graph.tensor_error import Error, Rounding, Values
 
 _MOST_OBJECTS = 300  # of the best in one picture; the others count by their scores alone
 _USUAL_THRESHOLD = 0.25  # in fp16, the boxes that score less come and go
-_BOX_WEIGHT = 0.2  # as for any part of an output, the worst box counts for less than the whole
 
 
 def box_error(actual: Boxes, expected: Boxes, rounding: Rounding, *, free_order: bool) -> Error:
     """The worst of the objects that either side found, against the other side's nearest."""
-    worst = Error(0.0, "it has the same objects")
+    worst, weight = Error(0.0, "it has the same objects"), 2 * rounding.part_weight
     for item in range(len(expected.corners)):
         ours, theirs = _Objects(actual, item), _Objects(expected, item)
         best = max(ours.best.max(initial=0), theirs.best.max(initial=0))
@@ -22,11 +21,11 @@ def box_error(actual: Boxes, expected: Boxes, rounding: Rounding, *, free_order:
         for seeker, other, verb in (theirs, ours, "lacks or misplaces"), (ours, theirs, "adds"):
             for row in np.argsort(-seeker.best)[:_MOST_OBJECTS]:
                 at_stake = seeker.best[row] - cutoff - rounding.score_noise
-                if _BOX_WEIGHT * at_stake / scale <= worst.size:
+                if weight * at_stake / scale <= worst.size:
                     break
                 rows = slice(None) if free_order else slice(row, row + 1)
                 cost = min(at_stake, seeker.costs(row, other, rows, rounding).min(initial=1))
-                if (size := _BOX_WEIGHT * cost / scale) > worst.size:
+                if (size := weight * cost / scale) > worst.size:
                     box = ", ".join(f"{side:.4g}" for side in seeker.corners[row])
                     found = f"the box ({box}) of item {item}, which scores {seeker.best[row]:.2g}"
                     worst = Error(float(size), f"it {verb} {found}")
@@ -42,7 +41,7 @@ def ranking_error(actual: Boxes, expected: Boxes, rounding: Rounding) -> Error:
     gaps = np.abs(np.maximum(ours, cutoffs) - np.maximum(theirs, cutoffs)) - rounding.score_noise
     scale = max(float(np.linalg.norm(theirs)), rounding.faint_score)
     size = float(np.linalg.norm(np.maximum(gaps, 0))) / scale
-    return Error(PART_WEIGHT * size, f"the scores of its boxes differ by {size:.2%}")
+    return Error(rounding.part_weight * size, f"the scores of its boxes differ by {size:.2%}")
 
 
 def _cutoff(ours: Values, theirs: Values, rounding: Rounding) -> float:
@@ -65,6 +64,8 @@ class _Objects:
         self.best = self.scores.max(1)
         self._reach = np.abs(self.corners).max(initial=0)
         self._extra_reach = np.maximum(np.abs(self.extras).max(0, initial=0), 1)
+        # Keypoints are measured against the size of their box, and not that of the picture.
+        self._are_places = np.minimum(self._extra_reach, self._reach) >= PIXELS_FROM
 
     def costs(self, row: int, other: "_Objects", rows: slice, rounding: Rounding) -> Values:
         """How unlike `row` each of the other's `rows` is, in units of score."""
@@ -72,11 +73,11 @@ class _Objects:
         slack = self._reach * rounding.score_noise  # what the coordinates can resolve
         sides = np.tile(np.abs(box[2:] - box[:2]), 2) + 10 * slack + 1e-12
         shift = ((np.abs(other.corners[rows] - box) - slack) / sides).max(1)
-        unlike = (np.abs(other.extras[rows] - self.extras[row]) / self._extra_reach).max(
-            1, initial=0
-        )
+        scales = np.where(self._are_places, sides.max(), 2 * self._extra_reach)
+        gaps = np.abs(other.extras[rows] - self.extras[row]) - slack * self._are_places
+        unlike = (gaps / scales).max(1, initial=0)
         costs = np.maximum(
             np.abs(other.scores[rows] - self.scores[row]).max(1) - rounding.score_noise,
-            np.maximum(shift, unlike / 2) * self.best[row],
+            np.maximum(shift, unlike) * self.best[row],
         )
         return np.where((other.labels[rows] == self.labels[row]).all(1), costs, np.inf)

@@ -10,6 +10,7 @@ from cotenant.graph.tensor_error import Values, are_scores, are_whole
 Outputs = Mapping[str, Values]
 
 _QUERY_COUNTS = range(10, 1001)  # more rows are the cells of a grid, whose order is fixed
+PIXELS_FROM = 16  # numbers that reach this far are not shares of a picture's size
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _from_table(name: str, array: Values, *, is_turned: bool) -> BoxLayout | Non
 
     table = as_table(array)
     _, row_count, width = table.shape
-    if not 5 <= width <= 2048:
+    if not 5 <= width <= 2048 or (row_count > 1 and (table == table[:, :1]).all()):
         return None
     whole = [column for column in range(min(width, 7)) if are_whole(table[..., column])]
     # Seven columns may start with the picture's number, and SSD's then have class and score.
@@ -106,7 +107,7 @@ def _from_table(name: str, array: Values, *, is_turned: bool) -> BoxLayout | Non
     score = next((c for c in others[:3] if in_range[c] and c not in whole), None)
     if to_corners is None or score is None:
         return None
-    is_sorted = row_count > 2 and bool((np.diff(table[..., score]) <= 0).all())
+    is_sorted = _is_ranked(table[..., score], table[..., start : start + 4])
     labels = [c for c in others[: 2 + bool(start)] if c in whole and (is_sorted or width <= 7)]
     scores = [score]
     if not (labels or is_sorted):
@@ -128,6 +129,15 @@ def _from_table(name: str, array: Values, *, is_turned: bool) -> BoxLayout | Non
 
     has_free_order = bool(labels) or is_sorted or row_count in _QUERY_COUNTS
     return BoxLayout((name,), has_free_order, read, is_turned)
+
+
+def _is_ranked(scores: Values, boxes: Values) -> bool:
+    """A few rows fall in order by chance, as a classifier's do. They must look like objects too."""
+    falls = np.diff(scores)
+    if (falls > 0).any() or not falls.any():
+        return False
+    is_long = scores.shape[1] >= _QUERY_COUNTS.start
+    return is_long or bool(scores.shape[1] > 2 and scores.all() and boxes.max() >= PIXELS_FROM)
 
 
 def _box_format(boxes: Values) -> Callable[[Values], Values] | None:

@@ -22,14 +22,14 @@ class Rounding:
     score_noise: float  # a sigmoid near 0 is often computed as a difference of numbers near 1
     faint_score: float  # scores that amount to less are measured against this
     least_share: float  # of its neighbours' scale, against which a smaller part is measured
+    # The worst of many parts is always further off than the whole, so its error counts for less.
+    # It is more than the tolerance, or else a part that was lost altogether would pass.
+    part_weight: float = 0.1
 
 
 EXACT = Rounding(1e-3, False, 1e-6, 1e-4, 0.01)  # the same arithmetic, perhaps in another order
 FP16 = Rounding(2e-2, True, 1e-3, 0.5, 1.0)
-INT8 = Rounding(1e-1, True, 1e-2, 0.5, 1.0)
-
-# The worst of many parts is always further off than the whole, so its error counts for less.
-PART_WEIGHT = 0.1
+INT8 = Rounding(1e-1, True, 1e-2, 0.5, 1.0, part_weight=0.15)
 
 _MOST_PARTS = 256  # along one axis; a longer one is cut into blocks
 _FEW = 16
@@ -137,7 +137,7 @@ def _integer_error(actual: Values, expected: Values, rounding: Rounding) -> Erro
     if count and rounding.is_coarse and expected.size >= _MAP_SIZE:
         usual = np.median(expected)
         marked = np.count_nonzero((expected != usual) | (actual != usual))
-        return Error(max(count / expected.size, PART_WEIGHT * count / marked), what)
+        return Error(max(count / expected.size, rounding.part_weight * count / marked), what)
     return Error(math.inf if count else 0.0, what)
 
 
@@ -186,7 +186,7 @@ def _part_errors(
         index = str(worst) if step == 1 else f"{worst * step}:{min((worst + 1) * step, length)}"
         part = ", ".join(index if each == axis else ":" for each in range(expected.ndim))
         size = math.sqrt(errors[worst])
-        yield Error(PART_WEIGHT * size, f"its part [{part}] differs by {size:.2%}")
+        yield Error(rounding.part_weight * size, f"its part [{part}] differs by {size:.2%}")
 
 
 def _norm(values: Values) -> float:

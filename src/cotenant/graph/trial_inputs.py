@@ -65,6 +65,8 @@ def distinct_batches(sample: HostTensors, count: int) -> Iterator[HostTensors]:
     is_large = any(a.dtype.kind == "f" and a.max(initial=0) > 16 for a in batch.values())
     likely, unlikely = SCALES[::-1] if is_large else SCALES
     generated = generated_like(batch, likely)
+    if _is_blank(sample):  # zeros stay zeros, and would leak into another item unseen
+        batch = generated
     yield {name: np.concatenate([a[:-1], generated[name][-1:]]) for name, a in batch.items()}
     yield generated_like(batch, unlikely)
 

@@ -33,7 +33,7 @@ class Side:
         self, subject: Subject, options: LoadOptions, *, is_reference: bool = False
     ) -> None:
         self.subject, self.options, self._is_reference = subject, options, is_reference
-        self.is_rebatched = False
+        self.is_rebatched = self.is_calibrated = False
         self.batch_fault = ""  # why `load` would refuse that
         self.graph: OnnxModel | None = None  # as it ran, if it ran from ONNX
         self._loaded = contextlib.ExitStack()
@@ -91,7 +91,7 @@ class Side:
         precision: str = self.options.precision
         if quantised := self.quantised(request):
             self._keep(self.subject.load(self.options, request)[0])
-            self.graph = with_shapes(quantised.model, shapes)
+            self.graph, self.is_calibrated = with_shapes(quantised.model, shapes), True
             return
         if precision == "auto" and is_quantised(original) and not batch_change(original, shapes):
             # Its placement does not tell whether the rest of it was converted to fp16.

@@ -103,11 +103,13 @@ class Trial:
         return max(errors[rounding][name].size for name, rounding in roundings.items())
 
     def _rounding(self, tolerance: float | None) -> Rounding:
-        if self._sides_in_int8:
+        ours, theirs = self.candidate.placement, self.reference.placement
+        # On the CPU, two quantised files round alike, so any difference is their own.
+        round_alike = str(ours) == str(theirs) and ours.device == "cpu"
+        is_calibrated = self.candidate.is_calibrated or self.reference.is_calibrated
+        if self._sides_in_int8 and (is_calibrated or not round_alike):
             return INT8
-        is_exact = (
-            self.candidate.placement.precision == self.reference.placement.precision == "fp32"
-        )
+        is_exact = {ours.precision, theirs.precision} <= {"fp32", "int8"}
         # One who allows as much as fp16 needs expects coarse rounding.
         return EXACT if is_exact and (tolerance or 0) < FP16.tolerance else FP16
 
