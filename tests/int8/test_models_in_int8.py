@@ -6,6 +6,7 @@ import logging
 import re
 
 import numpy as np
+import onnx
 import pytest
 from support.graphs import random_weights, reference, write_onnx
 
@@ -180,8 +181,10 @@ def test_mistakes_are_named(network, arrays, tmp_path, video):
     for calibration, options, message in [
         (None, {}, "Give calibration="),
         (arrays, {"precision": "auto"}, "only for the precision int8"),
-        (arrays[:3], {}, "at least 8 inputs"),
-        ([], {}, "at least 8 inputs"),
+        (arrays[:3], {}, "at least 8 different inputs"),
+        ([], {}, "at least 8 different inputs"),
+        (arrays[:2].repeat(9, axis=0), {}, "8 different inputs.* got 2 "),
+        (np.insert(arrays, 1, np.nan, axis=0), {}, "has NaN in 'x'"),
         (arrays.astype(np.uint8), {}, "must be float32"),
         (arrays[..., :8], {}, "must have the shape"),
         (np.where(arrays > 0.7, np.inf, arrays), {}, "infinite or NaN"),
@@ -210,6 +213,7 @@ def test_compare_uses_a_real_input_and_reports_the_speed(network, arrays):
     found = cotenant.compare(network, layers=True, **options)
     assert (found.passed, found.tolerance) == (True, 0.1)
     assert found.layers
+    assert not found.divergences
     assert "ms in INT8" in str(found)
     assert "Generated" not in str(found)
     assert not cotenant.compare(network, tolerance=1e-5, inputs=arrays[:2], **options).passed
@@ -246,3 +250,13 @@ def test_a_quantised_file_is_compared_as_int8(network, arrays):
     found = cotenant.compare(quantised.model.proto, network, precision="auto", **options)
     assert "(int8)" in found.candidate
     assert (found.passed, found.tolerance) == (True, 0.1)
+
+
+def test_two_quantised_files_are_not_excused_by_rounding(network, arrays):
+    right = calibrated(network, arrays, "cpu").model
+    wrong = right.copy_of_proto()
+    wrong.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.95), "fault"))
+    next(node for node in wrong.graph.node if "y" in node.output).output[0] = "sound"
+    wrong.graph.node.append(onnx.helper.make_node("Mul", ["sound", "fault"], ["y"]))
+    found = cotenant.compare(wrong, right.proto, device="cpu")
+    assert (found.passed, found.tolerance) == (False, 0.001)

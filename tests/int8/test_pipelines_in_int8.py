@@ -78,8 +78,16 @@ def test_images_calibrate_if_there_are_enough(detector):
         assert len(quantised([scene(index) for index in range(0, 45, 5)])) == 9
 
 
+def test_footage_that_changes_only_at_its_end_is_other_footage(tmp_path):
+    identities = set()
+    for last in b"ab":
+        (path := tmp_path / "a.y4m").write_bytes(bytes(3 << 20) + bytes([last]))
+        identities.add(calibration.Footage([reader_for(path)]).identity())
+    assert len(identities) == 2
+
+
 def test_footage_without_objects_is_refused(detector, network, video):
-    dark = [np.zeros((240, 320, 3), np.uint8)] * 9
+    dark = [np.full((240, 320, 3), level, np.uint8) for level in range(9)]
     choosy = cotenant.Detector(detector, score_threshold=0.95)
     for models, message in [
         ((choosy,), "finds too little"),

@@ -105,11 +105,21 @@ class Quantiser:
                     "MinimumRealRange": _LEAST_RANGE,
                 },
             ).quantize_model()
+        self._restore_names(proto.graph)
         replace_all(proto.metadata_props, list(self.model.proto.metadata_props))
         del proto.graph.value_info[:]
         sort_nodes(proto.graph)
         drop_unused(proto.graph)
         return OnnxModel(proto, self.model.name)
+
+    def _restore_names(self, graph: onnx.GraphProto) -> None:
+        """A layer whose clamp was removed has taken the name of values that it does not give."""
+        own = {node.name: node.output[0] for node in self.model.proto.graph.node}
+        left = {node.name: node.output[0] for node in graph.node}
+        names = {left[each]: own[each] for each, clamp in self._clamps.items() if clamp not in left}
+        for node in graph.node:
+            for tensors in node.input, node.output:
+                tensors[:] = [names.get(name, name) for name in tensors]
 
 
 def with_rest_in_fp16(quantised: OnnxModel) -> OnnxModel | None:

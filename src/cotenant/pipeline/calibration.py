@@ -23,7 +23,7 @@ from cotenant.sources.sampling import spread_frames
 
 log = logging.getLogger(__name__)
 
-_HASHED_BYTES = 1 << 20  # from the start of a file; with its size, they tell it from any other
+_HASHED_BYTES = 1 << 20  # from each end of a file; with its size, they tell it from any other
 
 
 class Footage:
@@ -63,11 +63,14 @@ class Footage:
         """It is the same for a copy of the files, and needs no decoding if there are files."""
         digest = hashlib.sha256()
         for reader in self.readers:
-            files = list(reader.files())
-            digest.update(repr((len(files), reader.settings.classes)).encode())
+            files = [path for path in reader.files() if path.is_file()]
+            sizes = {path: path.stat().st_size for path in files}
+            digest.update(repr((list(sizes.values()), reader.settings.classes)).encode())
             for path in evenly(files, MOST_GROUPS):
                 with path.open("rb") as file:
-                    digest.update(file.read(_HASHED_BYTES) + b"%d" % path.stat().st_size)
+                    digest.update(file.read(_HASHED_BYTES))
+                    file.seek(max(sizes[path] - _HASHED_BYTES, file.tell()))
+                    digest.update(file.read(_HASHED_BYTES))
             for frame in () if files else spread_frames(reader, MOST_GROUPS):
                 digest.update(np.asarray(frame.read_picture().data).tobytes())
         return digest.hexdigest()

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from cotenant.backends.options import LoadOptions
 from cotenant.device.exchange import to_host
@@ -13,7 +14,7 @@ from cotenant.errors import InputError, UsageError
 from cotenant.graph.agreement import HostTensors, cycled
 from cotenant.graph.int8 import Quantised
 from cotenant.graph.onnx_model import OnnxModel
-from cotenant.models.int8.samples import MOST_GROUPS, Calibration, Sample, evenly
+from cotenant.models.int8.samples import MOST_GROUPS, Calibration, Sample, digest_of, evenly
 from cotenant.models.int8.store import StoredCalibration, target_of
 from cotenant.tensors import check_arrays, name_inputs
 from cotenant.tools.array_files import ARRAY_FILES, is_path, read_arrays
@@ -46,11 +47,8 @@ def _quantise(options: LoadOptions, original: OnnxModel) -> Quantised:
         raise UsageError("A calibration is either pictures or arrays. Give only one of the kinds.")
     sets = evenly([each for part in sets_by_part for each in part], MOST_GROUPS)
     items = [item for each in sets for item in _items(original, each, len(sets))]
-    digest = hashlib.sha256()
-    for array in (array for item in items for array in item.values()):
-        digest.update(repr(array.shape).encode() + array.tobytes())
     calibration = Calibration([[Sample(item)] for item in items], f"{len(items)} given inputs")
-    stored = StoredCalibration(original, target_of(options), digest.hexdigest())
+    stored = StoredCalibration(original, target_of(options), digest_of(items))
     return stored.read_or_make(calibration)
 
 
@@ -107,4 +105,7 @@ def _typed(model: OnnxModel, arrays: HostTensors) -> HostTensors:
         check_arrays(model.inputs, typed, {})
     except InputError as error:
         raise InputError(f"The calibration must be arrays that the model takes. {error}") from None
+    for name, array in typed.items():
+        if np.isnan(array).any():
+            raise InputError(f"The calibration has NaN in {name!r}. Check its values.")
     return typed

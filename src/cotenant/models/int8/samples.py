@@ -1,7 +1,8 @@
 """The inputs that a model is calibrated on, and how its outputs for them are judged."""
 
+import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -56,6 +57,13 @@ class Calibration:
     @property
     def tolerance(self) -> float:
         return BOX_TOLERANCE if self.is_judged_by_boxes else INT8.tolerance
+
+
+def digest_of(calls: Iterable[HostTensors]) -> str:
+    digest = hashlib.sha256()
+    for array in (array for inputs in calls for array in inputs.values()):
+        digest.update(repr(array.shape).encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def evenly(items: Sequence[Item], most: int) -> list[Item]:

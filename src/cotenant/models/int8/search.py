@@ -17,7 +17,7 @@ from cotenant.graph.onnx_model import OnnxModel, remark_on_randomness
 from cotenant.graph.precision import has_fp16_weights, to_fp16
 from cotenant.graph.statistics import Probe, Statistics
 from cotenant.graph.tiny_weights import without_tiny_weights
-from cotenant.models.int8.samples import LEAST_GROUPS, Calibration, Sample, evenly
+from cotenant.models.int8.samples import LEAST_GROUPS, Calibration, Sample, digest_of, evenly
 
 log = logging.getLogger(__name__)
 
@@ -135,11 +135,15 @@ class _Search:
 
 def _cases(original: OnnxModel, calibration: Calibration) -> tuple[list[_Case], list[_Case]]:
     """Those to calibrate on, and those to check on."""
-    groups, name, origin = calibration.groups, original.name, calibration.origin
+    name, origin = original.name, calibration.origin
+    # A repeat would be checked on after it had been calibrated on.
+    groups = list(
+        {digest_of(s.inputs for s in group): group for group in calibration.groups}.values()
+    )
     if len(groups) < LEAST_GROUPS:
         raise InputError(
-            f"INT8 needs at least {LEAST_GROUPS} inputs to calibrate and check on, and {name} "
-            f"got {len(groups)} from {origin}. Give a longer calibration that shows what it is for."
+            f"INT8 needs at least {LEAST_GROUPS} different inputs to calibrate and check on, and "
+            f"{name} got {len(groups)} from {origin}. Give a calibration that shows what it is for."
         )
     run = runner_on_cpu(original, "cpu").run_on_cpu
     group_bytes = sum(a.nbytes for a in run(groups[0][0].inputs).values()) * len(groups[0])

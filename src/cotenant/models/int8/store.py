@@ -14,7 +14,7 @@ from cotenant.graph.onnx_model import OnnxModel
 from cotenant.models.int8.samples import Calibration
 from cotenant.models.int8.search import calibrate
 
-_METHOD_VERSION = 3  # raise it when the same calibration would give another model
+_METHOD_VERSION = 4  # raise it when the same calibration would give another model
 
 
 def target_of(options: LoadOptions) -> Target:
