@@ -70,6 +70,27 @@ def test_a_generator_is_timed_while_it_runs_and_not_while_it_waits(timers, monke
     assert [each.host_ms for each in sections] == [151, 14, 2000]
 
 
+def test_asynchronous_work_is_timed_under_another_decorator(timers, monkeypatch):
+    now = [0]
+    monkeypatch.setattr("cotenant.tools.timers.perf_counter_ns", lambda: now[0] * 10**6)
+
+    async def fetch():
+        now[0] += 5
+        return "fetched"
+
+    async def stream():
+        for number in range(2):
+            now[0] += 7
+            yield number
+
+    async def use():
+        assert await timers("fetch")(lambda: fetch())() == "fetched"
+        assert [each async for each in timers("stream")(lambda: stream())()] == [0, 1]
+
+    asyncio.run(use())
+    assert [(each.calls, each.host_ms) for each in timers.report().sections] == [(1, 5), (1, 14)]
+
+
 def test_threads_keep_their_own_nesting(timers):
     def work(_):
         for _ in range(500):

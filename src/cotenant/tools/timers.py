@@ -9,7 +9,7 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Any, TypeVar, cast
@@ -26,6 +26,7 @@ from cotenant.tracing import open_traces
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Call = list[int]  # its nanoseconds, in a cell that a generator's later steps add to
+_AsyncSteps = Callable[..., AsyncGenerator[Any, Any]]
 
 _CALLS_KEPT = 10_000  # for each section's percentiles
 
@@ -181,32 +182,21 @@ class _Section:
             section = _Section(timers, name)
             with section:
                 result = function(*arguments, **options)
-            if inspect.isgenerator(result):  # as from a generator function under another decorator
+            # Under another decorator, a function does not show that its work is yet to be done.
+            if inspect.isgenerator(result):
                 return _timed_steps(result, _Steps(timers, name, section._ended))
+            if inspect.isasyncgen(result):
+                steps = _Steps(timers, name, section._ended)
+                return _with_timed_steps(lambda: result, lambda: steps)()
+            if inspect.iscoroutine(result):
+                return _timed_wait(result, _Section(timers, name, section._ended))
             return result
 
         async def timed_coroutine(*arguments: Any, **options: Any) -> Any:
-            with _Section(timers, name):
-                return await function(*arguments, **options)
+            return await _timed_wait(function(*arguments, **options), _Section(timers, name))
 
         def timed_generator(*arguments: Any, **options: Any) -> Generator[Any, Any, Any]:
             return (yield from _timed_steps(function(*arguments, **options), _Steps(timers, name)))
-
-        async def timed_async_generator(
-            *arguments: Any, **options: Any
-        ) -> AsyncGenerator[Any, Any]:
-            generator, steps = function(*arguments, **options), _Steps(timers, name)
-            resume, value = generator.asend, None
-            while True:
-                try:
-                    with steps:
-                        item = await resume(value)
-                except StopAsyncIteration:
-                    return
-                try:
-                    resume, value = generator.asend, (yield item)
-                except BaseException as error:
-                    resume, value = generator.athrow, error
 
         wrapper: Callable[..., Any] = timed
         if inspect.iscoroutinefunction(function):
@@ -214,7 +204,7 @@ class _Section:
         elif inspect.isgeneratorfunction(function):
             wrapper = timed_generator
         elif inspect.isasyncgenfunction(function):
-            wrapper = timed_async_generator
+            wrapper = _with_timed_steps(function, lambda: _Steps(timers, name))
         return cast(Function, functools.wraps(function)(wrapper))
 
 
@@ -250,3 +240,28 @@ def _timed_steps(generator: Generator[Any, Any, Any], steps: _Steps) -> Generato
             resume, value = generator.send, (yield item)
         except BaseException as error:  # closing is one too, and its clean-up is timed
             resume, value = generator.throw, error
+
+
+async def _timed_wait(awaitable: Awaitable[Any], section: _Section) -> Any:
+    with section:
+        return await awaitable
+
+
+def _with_timed_steps(function: _AsyncSteps, new_steps: Callable[[], _Steps]) -> _AsyncSteps:
+    """It makes the whole function, since an asynchronous generator has no `yield from`."""
+
+    async def timed(*arguments: Any, **options: Any) -> AsyncGenerator[Any, Any]:
+        generator, steps = function(*arguments, **options), new_steps()
+        resume, value = generator.asend, None
+        while True:
+            try:
+                with steps:
+                    item = await resume(value)
+            except StopAsyncIteration:
+                return
+            try:
+                resume, value = generator.asend, (yield item)
+            except BaseException as error:
+                resume, value = generator.athrow, error
+
+    return timed
