@@ -37,6 +37,16 @@ def test_ruined_packets_keep_their_numbers(device, tmp_path, positions, byte):
     assert max(shown) <= 29
 
 
+def test_a_zeroed_packet_of_av1_keeps_its_number(tmp_path):
+    path = record(tmp_path / "a.mp4", range(30), "libsvtav1")
+    start, size, _ = packets_of(path)[10]
+    overwrite(path, start, size)
+    shown, error = read(path)
+    assert "is damaged" in error
+    assert 10 not in shown
+    assert shown.items() >= same([*range(10), *range(20, 30)]).items()
+
+
 def test_the_error_names_the_frames(tmp_path):
     path = record(tmp_path / "a.mov", range(12), "mpeg4")
     packets = packets_of(path)
