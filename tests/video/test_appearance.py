@@ -97,6 +97,7 @@ def test_pixels_are_made_square(device, tmp_path, name, width):
     [
         ("a.pgm", np.uint16, 65535),
         ("a.png", np.uint16, 4095),
+        ("a.tif", np.uint16, 16383),
         ("a.tif", ">u2", 65535),
         ("a.tif", np.int32, 255),
         ("a.tif", np.float32, 1),

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 # Files do not say how much of a deep sample is in use. These are the whites that are customary.
-_WHITES = (255, 1023, 4095, 65535)
+_WHITES = (255, 1023, 4095, 16383, 65535)
 _OVERSHOOT = 0.25  # how far a filter may leave floats outside their range
 
 
