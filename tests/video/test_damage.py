@@ -37,14 +37,24 @@ def test_ruined_packets_keep_their_numbers(device, tmp_path, positions, byte):
     assert max(shown) <= 29
 
 
-def test_a_zeroed_packet_of_av1_keeps_its_number(tmp_path):
-    path = record(tmp_path / "a.mp4", range(30), "libsvtav1")
-    start, size, _ = packets_of(path)[10]
-    overwrite(path, start, size)
+@pytest.mark.parametrize(
+    ("name", "codec", "position"),
+    [
+        ("a.mp4", "libsvtav1", 10),
+        ("a.mov", "mpeg2video", 12),
+        ("a.mkv", "ffv1", 12),
+        ("a.flv", "libx264", 0),
+        ("a.flv", "libx264", 1),
+    ],
+)
+def test_a_zeroed_packet_is_not_passed_over(tmp_path, name, codec, position):
+    path = record(tmp_path / name, range(30), codec)
+    with av.open(path) as container:
+        packet = list(container.demux(video=0))[position]
+    overwrite(path, path.read_bytes().index(bytes(packet), packet.pos), packet.size)
     shown, error = read(path)
     assert "is damaged" in error
-    assert 10 not in shown
-    assert shown.items() >= same([*range(10), *range(20, 30)]).items()
+    assert shown.items() >= same(range(21, 30)).items()
 
 
 def test_the_error_names_the_frames(tmp_path):

@@ -17,6 +17,10 @@ LENIENT_METADATA: Any = {"metadata_errors": "replace"} if int(av.__version__[:2]
 _CHROMA_SHIFTS = {"420p": (1, 1), "422p": (1, 0), "444p": (0, 0)}
 
 
+class ZeroedPacket(Exception):
+    """A packet was overwritten, as by a failed disk or download."""
+
+
 class Decoder(ABC):
     """Its frames are its own objects, valid until the next `decode`."""
 

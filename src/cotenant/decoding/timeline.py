@@ -54,9 +54,9 @@ class Timeline:
         self.is_in_order, self._hole = False, None
         return True
 
-    def note_failure(self, stamp: int | None) -> None:
-        """The packet with this stamp could not be decoded."""
-        if self.index >= 0 or self._packets.format not in _STREAMS:
+    def note_failure(self, stamp: int | None, *, is_ruined: bool) -> None:
+        """The packet with this stamp could not be decoded, which a whole one may not be either."""
+        if is_ruined or self.index >= 0 or self._packets.format not in _STREAMS:
             self._failures += 1
             self._note_damage(stamp)
 
@@ -96,6 +96,7 @@ class Timeline:
         earlier = [each for each in self._packets.stamps if each is not None and 0 <= each < stamp]
         lost = earlier if failures else []
         self.origin = min(lost, default=stamp) - round(self._lead_seconds / self._tick_seconds)
+        self._hole = range(min(lost), stamp + 1) if lost else None
         self._skip(len(lost) + round(self._lead_seconds / self.period))
 
     def _count_missing(self, last: int, stamp: int) -> int:

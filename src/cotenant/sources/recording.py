@@ -15,7 +15,7 @@ from cotenant.data.kept_packets import PacketKeeper
 from cotenant.data.reader import EVERY_FRAME, Reader
 from cotenant.decoding.appearance import Appearance
 from cotenant.decoding.checking import CheckingDecoder
-from cotenant.decoding.decoder import Decoder
+from cotenant.decoding.decoder import Decoder, ZeroedPacket
 from cotenant.decoding.nvdec import NvdecDecoder, NvdecError
 from cotenant.decoding.packets import Packets
 from cotenant.decoding.timeline import BlindTimeline, Timeline, UnexplainedGap
@@ -198,8 +198,8 @@ def _decoded(
             keeper.add(packet)
         try:
             frames = decoder.decode(packet)
-        except av.FFmpegError:
-            timeline.note_failure(packet.pts)
+        except (av.FFmpegError, ZeroedPacket) as error:
+            timeline.note_failure(packet.pts, is_ruined=isinstance(error, ZeroedPacket))
             continue
         if is_shuffled and packet.size:
             in_order.append(packet.pts)
