@@ -1,7 +1,11 @@
 """`max_batch` and `call_async`."""
 
 import asyncio
+import itertools
+import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +16,8 @@ from support.graphs import random_weights, reference, write_convolution, write_o
 from support.servers import wait_until
 
 import cotenant
-from cotenant.models import async_calls
+from cotenant.background import in_background
+from cotenant.models import async_calls, call_queue
 from cotenant.models.call_queue import CallQueue
 from cotenant.models.model import residency_of
 
@@ -107,6 +112,11 @@ def test_each_caller_gets_its_own_library(tmp_path):
         ("(float[N,4] x) => (float[N,4] y) { y = Softmax<axis=0>(x) }", "what they get alone"),
         ("(float[N,4] x) => (float[N,4] y) { y = CumSum(x, zero) }", "what they get alone"),
         ("(float[N,4] x) => (float[4,N] y) { y = Transpose(x) }", "a row for each"),
+        (
+            "(float[N,4] x) => (float[N,4] y) "
+            "{ top = ReduceMax(x) floor = Sub(top, eight) y = Max(x, floor) }",
+            "beside a row of larger values",
+        ),
         ("(float[N,4] x) => (float[N,4] y) { y = Sub(x, x) }", "nothing was compared"),
         ("(float[1,4] x) => (float[1,4] y) { y = Softmax<axis=0>(x) }", "cannot be rewritten"),
         ("(float[1,S] x) => (float[1,S] y) { y = Relu(x) }", "give its shapes"),
@@ -114,7 +124,7 @@ def test_each_caller_gets_its_own_library(tmp_path):
     ],
 )
 def test_a_model_whose_rows_are_not_independent_is_refused(tmp_path, graph, cause):
-    path = write_onnx(tmp_path / "a.onnx", f"g {graph}", zero=np.array(0))
+    path = write_onnx(tmp_path / "a.onnx", f"g {graph}", zero=np.array(0), eight=np.float32(8))
     with pytest.raises(cotenant.ModelError, match=cause):
         cotenant.load(path, max_batch=4, device="cpu")
 
@@ -179,3 +189,116 @@ def test_tasks_and_threads_share_batches_and_keep_their_own_rows_and_errors(devi
     model.close()
     with pytest.raises(cotenant.ModelError, match="closed"):
         asyncio.run(model.call_async(inputs[0]))
+
+
+def negated(calls):
+    return [{"y": -each["x"]} for each in calls]
+
+
+class CrowdedQueue(CallQueue):
+    """A thread, a task and another thread join the line as its first call sets out."""
+
+    def __init__(self):
+        super().__init__(negated, 3, "it")
+        self.behind = []
+
+    def _lead(self, first):
+        if not self.behind:
+            for call in self.call, lambda x: asyncio.run(self.call_async(x)), self.call:
+                inputs = {"x": np.array([len(self.behind) + 1])}
+                self.behind.append(in_background(call, inputs, is_daemon=True))
+                while len(self._line) <= len(self.behind):
+                    time.sleep(0.001)
+        return super()._lead(first)
+
+
+def is_interrupted(queue, moment):
+    moments = itertools.count()
+
+    def interrupt(frame, event, _):
+        """Python runs a signal's handler as a function begins, and after a built-in one."""
+        is_in_queue = frame.f_code.co_filename == call_queue.__file__
+        if is_in_queue and event in ("call", "c_return") and next(moments) == moment:
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        queue.call({"x": np.array([0])})
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+def test_the_line_moves_on_wherever_its_first_thread_is_interrupted():
+    moment = 0
+    while is_interrupted(queue := CrowdedQueue(), moment):
+        assert [each.result(30)["y"].item() for each in queue.behind] in ([], [-1, -2, -3])
+        assert not queue._line
+        moment += 1
+    assert moment > 20
+
+
+def test_a_batch_that_is_too_large_for_memory_is_run_call_by_call():
+    def run(calls):
+        if len(calls) > 1:
+            raise cotenant.DeviceError("out of memory")
+        return negated(calls)
+
+    queue = CrowdedQueue()
+    queue._run = run
+    assert queue.call({"x": np.array([4])})["y"] == -4
+    assert [each.result(30)["y"].item() for each in queue.behind] == [-1, -2, -3]
+
+
+CALLS_TO_THE_END = """
+import asyncio, atexit, os, sys, threading, time, weakref
+import numpy as np
+
+def call_in_each_way(when):
+    inputs = x, np.asfortranarray(x)
+    results = [asyncio.run(m.call_async(each)) for m in models for each in inputs]
+    print(when, sum(r["y"].shape == (1, 4) for r in [*results, models[0](x)]), flush=True)
+
+def keep_calling():
+    while True:
+        models[0](x)
+
+weakref.finalize(sys, int)  # so that the next hook runs before the models are closed
+atexit.register(lambda: time.sleep(0.05) or call_in_each_way("exit"))
+import cotenant
+x = np.ones((1, 3, 16, 16), np.float32)
+models = [cotenant.load(sys.argv[1], device="cpu", threads=1, max_batch=n) for n in (2, None)]
+call_in_each_way("first")
+if not os.fork():
+    call_in_each_way("child")
+    os._exit(0)
+os.wait()
+threading.Thread(target=keep_calling, daemon=True).start()
+threading.Thread(target=lambda: threading.main_thread().join() or call_in_each_way("late")).start()
+"""
+
+
+def test_calls_are_answered_after_a_fork_after_the_main_thread_and_at_exit(tmp_path):
+    command = [sys.executable, "-c", CALLS_TO_THE_END, write_convolution(tmp_path / "a.onnx")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    assert done.stdout.splitlines() == ["first 5", "child 5", "late 5", "exit 5"], done.stderr
+
+
+def test_a_model_and_its_threads_go_when_nothing_refers_to_it(tmp_path):
+    model = cotenant.load(write_convolution(tmp_path / "a.onnx"), max_batch=2, device="cpu")
+    before, x = set(threading.enumerate()), random_weights(1, 3, 16, 16)
+    for each in x, np.asfortranarray(x):
+        asyncio.run(model.call_async(each))
+    threads = [t for t in set(threading.enumerate()) - before if t.name == "cotenant-call"]
+    assert len(threads) == 2
+    del model
+    wait_until(lambda: not any(each.is_alive() for each in threads))
+
+
+def test_a_model_that_fails_on_large_values_may_share_batches(tmp_path):
+    text = "g (float[N,4] x) => (float[N,4] y) { i = Cast<to=7>(x) k = Gather(t, i) y = Add(x, k) }"
+    path = write_onnx(tmp_path / "a.onnx", text, t=np.float32([1, 2]))
+    model = cotenant.load(path, max_batch=4, device="cpu")
+    assert model(np.ones((1, 4), np.float32))["y"].tolist() == [[3, 3, 3, 3]]

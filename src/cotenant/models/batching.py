@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -14,14 +14,14 @@ from cotenant.backends.options import LoadOptions
 from cotenant.device.exchange import Tensors, call_with, to_host
 from cotenant.device.libraries import library_of
 from cotenant.device.stream import CPU, Stream
-from cotenant.errors import UsageError
-from cotenant.graph.agreement import HostTensors, cycled, generated_inputs
+from cotenant.errors import ModelError, UsageError
+from cotenant.graph.agreement import HostTensors, cycled, generated_inputs, largest_difference
 from cotenant.graph.onnx_model import OnnxModel
-from cotenant.graph.tensor_error import EXACT, FP16
-from cotenant.graph.trial_inputs import ITEMS_CHECKED, guessed_shape
+from cotenant.graph.tensor_error import EXACT, FP16, Rounding
+from cotenant.graph.trial_inputs import ITEMS_CHECKED, SCALES, generated_like, guessed_shape
 from cotenant.models.call_queue import CallQueue
 from cotenant.models.model import Model, Residency
-from cotenant.models.rewrite_check import batch_problem, run_in_steps
+from cotenant.models.rewrite_check import Run, batch_problem, run_in_steps
 from cotenant.models.shared_batches import SharedBatches, refusal
 from cotenant.tensors import ShapeRange, check_arrays, name_inputs
 
@@ -158,14 +158,33 @@ def _sample(residency: Residency) -> HostTensors:
 
 
 def _check_rows_are_independent(
-    residency: Residency, run: Callable[[HostTensors], HostTensors], sample: HostTensors, count: int
+    residency: Residency, run: Run, sample: HostTensors, count: int
 ) -> None:
     run_each = functools.partial(run_in_steps, residency.name, run, step=1)
     # A GPU may choose kernels of another precision for each batch size. A file that came quantised
     # gets no allowance on the CPU, since it may take its scales from the whole batch.
     runner, is_calibrated = residency.runner, residency.options.quantised is not None
     is_exact = runner.stream.device is CPU and runner.precision != "fp16" and not is_calibrated
-    if problem := batch_problem(run, run_each, sample, [count], EXACT if is_exact else FP16):
+    rounding = EXACT if is_exact else FP16
+    problem = batch_problem(run, run_each, sample, [count], rounding)
+    if problem.startswith("nothing"):
+        problem += "; give example_inputs with several rows that differ"
+    if problem := problem or _problem_beside_a_large_row(run, cycled(sample, count), rounding):
         raise refusal(
             residency, f"in a batch, rows are not seen to get what they get alone: {problem}"
         )
+
+
+def _problem_beside_a_large_row(run: Run, batch: HostTensors, rounding: Rounding) -> str:
+    """Rows that are alike hide a use of the whole batch's maximum, as in `if x.max() > 1`."""
+    small, large = (generated_like(batch, scale) for scale in SCALES)
+    small |= {name: np.minimum(a, 1) for name, a in batch.items() if a.dtype.kind == "i"}
+    mixed = {name: np.concatenate([small[name][:-1], large[name][-1:]]) for name in batch}
+    try:
+        actual, expected = ({n: a[:-1] for n, a in run(each).items()} for each in (mixed, small))
+    except ModelError:  # such a batch is run call by call
+        return ""
+    difference = largest_difference(actual, expected, rounding)
+    if difference.error <= rounding.tolerance or difference.is_blind:
+        return ""
+    return f"beside a row of larger values, {difference}"
