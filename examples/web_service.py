@@ -32,7 +32,8 @@ def people_in(upload: bytes) -> list[tuple[list[float], np.ndarray]]:
     people = []
     for box in detector(np.asarray(picture)).boxes.tolist():
         crop = np.float32(picture.crop(box).resize((128, 256), Image.Resampling.BILINEAR))
-        people.append((box, ((crop / 255 - MEAN) / STD).transpose(2, 0, 1)[None]))
+        planes = ((crop / 255 - MEAN) / STD).transpose(2, 0, 1)
+        people.append((box, np.ascontiguousarray(planes[None])))  # so it waits with no thread
     return people
 
 
