@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Optimum's "past_key_values.0.key" comes out as "present.0.key".
 _CACHE_PREFIX = re.compile(rf"{PAST}(_key_values)?")
+_TOKENS = "input_ids"
 
 
 class Steps:
@@ -79,7 +80,6 @@ class Steps:
         """Run one step on the inputs that are not held. What is carried on is not returned."""
         supplied = self._held.keys() | self._carried.keys() | {LEFT_PADDING}
         values = name_inputs([s for s in self._specs.values() if s.name not in supplied], inputs)
-        self._check_room(self._length + 1)
         with self._residency.locked():
             return call_with(values, self._step, self._stream)
 
@@ -90,6 +90,10 @@ class Steps:
         return {}
 
     def _step(self, inputs: Tensors) -> Tensors:
+        # Before it runs, since a position past the last is an assertion on a GPU.
+        tokens = inputs.get(_TOKENS)
+        added = tokens.shape[1] if tokens is not None and tokens.ndim == 2 else 1
+        self._check_room(self._length + added)
         first = next(iter(inputs.values()), None)
         rows = len(first) if first is not None and first.ndim else 1
         held = self._held if self._has_begun else self._first_state(rows)
