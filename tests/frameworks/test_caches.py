@@ -1,6 +1,7 @@
 """Encoders and decoders of transformers models, whose caches are named tensors."""
 
 import numpy as np
+import onnx
 import pytest
 from support.frameworks import assert_close, library
 from support.generators import CONFIGS, tiny
@@ -9,6 +10,7 @@ from support.graphs import write_onnx
 import cotenant
 from cotenant.backends.tensorrt.builder import EngineRecipe
 from cotenant.cli import main
+from cotenant.graph.nodes import module_of
 from cotenant.models.model import residency_of
 from cotenant.models.steps import Steps
 
@@ -71,6 +73,25 @@ def test_an_export_takes_every_length_and_no_more(whisper, decoder_file, device)
         assert_close(logits_by_steps(steps), logits_at_once(whisper))
         with pytest.raises(cotenant.InputError, match="room for 8 tokens"):
             steps(TOKENS[:, :1])
+
+
+def test_a_step_of_too_many_tokens_is_refused_before_it_runs(whisper):
+    steps = cotenant.load(whisper, part="decoder", device="cpu").steps(encoded(whisper))
+    steps(TOKENS[:, :5])
+    with pytest.raises(cotenant.InputError, match="would make 10"):
+        steps(TOKENS[:, :5])
+    assert_close(steps(TOKENS[:, 5:])["logits"], logits_at_once(whisper)[:, 5:])
+
+
+def test_layers_have_the_paths_of_the_users_own_modules(whisper, decoder_file):
+    own = {name for name, _ in whisper.named_modules()}
+    exported = set(map(module_of, onnx.load(decoder_file).graph.node))
+    decoder = cotenant.load(whisper, part="decoder", device="cpu")
+    report = cotenant.profile(decoder, warm_up_seconds=0, duration_seconds=0, iterations=1)
+    timed = {layer.name.rpartition("/")[0] for layer in report.profiles[0].layers}
+    assert {"proj_out"} < exported <= own
+    assert {"proj_out"} < timed <= own
+    assert torch.__path__[0].encode() not in decoder_file.read_bytes()
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """Exports a PyTorch module to ONNX."""
 
+import ast
 import io
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -8,18 +9,20 @@ import onnx
 import torch
 
 from cotenant.backends.framework import ONNX_OPSET
-from cotenant.backends.torch.module import Calling
+from cotenant.backends.torch.module import Calling, Wrapper, users_path
 from cotenant.extras import require
 from cotenant.graph.agreement import HostTensors
+from cotenant.graph.onnx_model import all_graphs
 
 _TORCHSCRIPT_OPSET = 17
+_SCOPES = "pkg.torch.onnx.name_scopes"
 
 
 def export(
     module: Any, calling: Calling, sample: HostTensors, free_axes: Mapping[str, Collection[int]]
 ) -> onnx.ModelProto:
     """`module` is on the CPU. Its outputs get the names that the torch backend gives them."""
-    names = calling.input_names
+    names, flat = calling.input_names, _Flat(module, calling)
 
     def arguments() -> tuple[Any, ...]:
         return tuple(torch.tensor(sample[name]) for name in names)
@@ -29,7 +32,7 @@ def export(
     if isinstance(module, torch.jit.ScriptModule):  # which torch.export cannot follow
         saved = io.BytesIO()
         torch.onnx.export(
-            torch.jit.trace(_Flat(module, calling), arguments(), check_trace=False),
+            torch.jit.trace(flat, arguments(), check_trace=False),
             arguments(),
             saved,
             input_names=list(names),
@@ -42,9 +45,7 @@ def export(
 
     require("onnxscript", extra="torch")
     free = tuple(dict.fromkeys(free_axes[name], torch.export.Dim.AUTO) for name in names)
-    program = torch.export.export(
-        _Flat(module, calling), arguments(), dynamic_shapes=(free,), strict=False
-    )
+    program = torch.export.export(flat, arguments(), dynamic_shapes=(free,), strict=False)
     exported = torch.onnx.export(
         program,
         input_names=list(names),
@@ -53,10 +54,24 @@ def export(
         dynamo=True,
         verbose=False,
     )
-    return exported.model_proto
+    proto = exported.model_proto
+    for graph in all_graphs(proto.graph):
+        for node in graph.node:
+            _keep_users_scopes(node, flat)
+    return proto
 
 
-class _Flat(torch.nn.Module):
+def _keep_users_scopes(node: onnx.NodeProto, flat: "_Flat") -> None:
+    """The exporter's other notes are stack traces and the like, with local paths."""
+    notes = {entry.key: entry.value for entry in node.metadata_props}
+    del node.metadata_props[:]
+    if _SCOPES in notes:
+        *modules, operator = ast.literal_eval(notes[_SCOPES])
+        scopes = [users_path(flat, each) for each in modules]
+        node.metadata_props.add(key=_SCOPES, value=repr([*scopes, operator]))
+
+
+class _Flat(Wrapper):
     """Takes and gives plain tuples, whatever the module inside does."""
 
     def __init__(self, inner: Any, calling: Calling) -> None:

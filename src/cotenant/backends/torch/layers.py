@@ -10,6 +10,8 @@ from torch.utils.module_tracker import ModuleTracker
 
 from cotenant.backends.layer_samples import Samples
 from cotenant.backends.runner import Runner
+from cotenant.backends.torch.module import users_path
+from cotenant.backends.torch.runner import TorchRunner
 from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.exchange import Tensors
 from cotenant.device.kernels import kernel
@@ -28,10 +30,11 @@ _NO_WORK = {"__get__", "_set_grad_enabled", "as_tensor", "contiguous", "data_ptr
 
 
 def sample(runner: Runner, inputs: Tensors, iterations: int) -> Samples:
+    assert isinstance(runner, TorchRunner)
     samples = Samples(iterations)
     for iteration in range(-1, iterations):  # the first run warms the dispatcher's Python path
         with ModuleTracker() as modules:
-            watch = _Stopwatch(runner.stream, modules)
+            watch = _Stopwatch(runner.stream, runner.module, modules)
             with _at_each_operator(watch):
                 runner.run(inputs)
         runner.stream.synchronize(spin=True)
@@ -57,8 +60,8 @@ def _at_each_operator(watch: "_Stopwatch") -> Any:
 
 
 class _Stopwatch:
-    def __init__(self, stream: Stream, modules: Any) -> None:
-        self._stream, self._modules = stream, modules
+    def __init__(self, stream: Stream, root: Any, modules: Any) -> None:
+        self._stream, self._root, self._modules = stream, root, modules
         self.spans: list[tuple[str, str, Mark, Mark]] = []
 
     def call(self, function: Any, args: Any, kwargs: Any) -> Any:
@@ -73,7 +76,7 @@ class _Stopwatch:
         start.set(stream)
         result = function(*args, **kwargs)
         end.set(stream)
-        paths = (name.partition(".")[2] for name in self._modules.parents)
+        paths = (users_path(self._root, name.partition(".")[2]) for name in self._modules.parents)
         operator = function.__name__.partition(".")[0]
         self.spans.append((f"{max(paths, key=len)}/{operator}".lstrip("/"), operator, start, end))
         return result

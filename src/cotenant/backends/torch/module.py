@@ -123,3 +123,14 @@ def _retarget(module: Any, device: Any) -> None:
         node.args = tuple(map(moved, node.args))
         node.kwargs = {name: moved(argument) for name, argument in node.kwargs.items()}
     module.recompile()
+
+
+class Wrapper(torch.nn.Module):
+    """Cotenant's own module round the user's, which is its only child."""
+
+
+def users_path(root: Any, path: str) -> str:
+    """The path of a module below `root`, without the wrappers that the user does not know of."""
+    while isinstance(root, Wrapper):
+        (root,), path = root.children(), path.partition(".")[2]
+    return path

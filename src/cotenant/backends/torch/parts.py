@@ -8,7 +8,7 @@ import torch
 
 from cotenant.backends.framework import explained
 from cotenant.backends.torch.model import TorchModel
-from cotenant.backends.torch.module import NUMPY_TYPES, private_copy
+from cotenant.backends.torch.module import NUMPY_TYPES, Wrapper, private_copy
 from cotenant.errors import ModelError, UsageError
 from cotenant.extras import require
 from cotenant.graph.dimension_ranges import as_metadata
@@ -69,7 +69,7 @@ def part_of(module: Any, name: str, part: str) -> TorchModel:
     return model
 
 
-class _Generator(torch.nn.Module):
+class _Generator(Wrapper):
     """Hides what the kinds of model and the versions of transformers call their arguments."""
 
     def __init__(self, model: Any) -> None:
