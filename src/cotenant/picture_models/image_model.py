@@ -13,6 +13,7 @@ from cotenant.backends.options import ONNX_BACKENDS, LoadOptions
 from cotenant.device.quiet import may_capture_in_mid_run
 from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Array, Device, Stream
+from cotenant.errors import ModelError
 from cotenant.graph.agreement import HostTensors, cycle_rows
 from cotenant.graph.int8 import Quantised, is_quantised
 from cotenant.graph.onnx_model import OnnxModel
@@ -26,6 +27,8 @@ from cotenant.picture_models.changeover import Changeover
 from cotenant.picture_models.picture_input import PictureInput
 from cotenant.picture_models.rehearsal import Finish, Rehearsal
 from cotenant.picture_models.slots import Order, Slot, calls_for, slots_of_loaded
+from cotenant.picture_models.trial import graph_of
+from cotenant.picture_models.true_batch import true_batch
 from cotenant.runtime.memory import WORKSPACE_BYTES, largest_batch
 from cotenant.runtime.stage import Plan
 from cotenant.tensors import Shape
@@ -55,6 +58,8 @@ class ImageModel:
         self.outputs, self.metadata = described.outputs, described.metadata
         self.input = PictureInput.find(self.name, described.inputs)
         self.fixed_size = self.input.size(input_size)
+        self._true_batch = true_batch(graph_of(self._source), self.metadata, self.input)
+        self._batches: Sequence[int] = ()
         self._onnx_slots: dict[Size, Changeover] = {}
         self._other_slots: dict[Size, dict[int, Slot]] = {}
         self._lock, self._loading = ForkAwareLock(), ForkAwareLock()
@@ -114,7 +119,13 @@ class ImageModel:
 
     @property
     def notes(self) -> list[str]:
-        return [note for each in list(self._onnx_slots.values()) for note in each.slots.notes]
+        notes = [note for each in list(self._onnx_slots.values()) for note in each.slots.notes]
+        if self._true_batch and any(batch > self._true_batch for batch in self._batches):
+            notes.append(
+                f"{self.name} declares a free batch, but was exported for {self._true_batch}, so "
+                "no call has more. On a GPU, an export with a larger batch is faster."
+            )
+        return notes
 
     @property
     def gpu_bytes(self) -> int:
@@ -166,6 +177,11 @@ class ImageModel:
                     chunk = regions[start : start + count]
                     self._cut(pictures, chunk, inputs[self.input.spec.name], stream)
                     results = finish(residency.run_checked(inputs), stream)
+                    if len(results[0]) < count:
+                        raise ModelError(
+                            f"{self.name} answers for only {len(results[0])} of {count} pictures "
+                            "in a batch. Export it again, with a fixed batch or a free one."
+                        )
                     parts.append([stream.download(array[:count]) for array in results])
                 streams.add(stream)
                 start += count
@@ -209,10 +225,11 @@ class ImageModel:
 
     def _load(self, size: Size, *, cuda_graph: bool) -> None:
         source, largest = self._source, largest_batch(size, self._plan.gpu_bytes)
+        largest = min(largest, self._true_batch or largest)
         batches = tuple(min(batch, largest) for batch in self._batches)
         with self._loading:
             if not isinstance(source, OnnxModel):
-                slots = slots_of_loaded(source, self.input, size, batches)
+                slots = slots_of_loaded(source, self.input, size, batches, largest)
                 self._other_slots[size] = {slot.batch: slot for slot in slots}
                 return
             options = dataclasses.replace(

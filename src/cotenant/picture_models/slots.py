@@ -117,7 +117,7 @@ class Slots:
         is_on_cpu = choose_device(order.options.device).device is CPU
         fixed = order.input.fixed_batch
         for wanted in order.batches:
-            batch = _CPU_BATCH if is_on_cpu else wanted
+            batch = min(_CPU_BATCH, order.largest_batch) if is_on_cpu else wanted
             batch = fixed if fixed and (is_on_cpu or not self._can_rewrite_batch) else batch
             if batch in self.by_batch:
                 continue
@@ -144,12 +144,12 @@ class Slots:
 
 
 def slots_of_loaded(
-    model: Model, picture: PictureInput, size: Size, batches: tuple[int, ...]
+    model: Model, picture: PictureInput, size: Size, batches: tuple[int, ...], largest: int
 ) -> Iterator[Slot]:
     """For a model that is not loaded again for each batch size."""
     runner = residency_of(model).runner
     is_on_cpu, allowed = runner.stream.device is CPU, runner.shape_ranges.get(picture.spec.name)
-    wanted = {_CPU_BATCH} if is_on_cpu else set(batches)
+    wanted = {min(_CPU_BATCH, largest)} if is_on_cpu else set(batches)
     if allowed:
         wanted = {min(max(each, allowed.smallest[0]), allowed.largest[0]) for each in wanted}
     for batch in {picture.fixed_batch} if picture.fixed_batch else wanted:

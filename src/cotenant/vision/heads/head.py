@@ -18,6 +18,8 @@ from cotenant.vision.labels import literal
 from cotenant.vision.nms import Candidates
 from cotenant.vision.preprocessing import BYTES, Preprocessing, Size
 
+CHOOSING_OPERATORS = frozenset({"NonMaxSuppression", "TopK"})
+
 
 class Evidence(Protocol):
     """What a model makes of a scene with no objects in it. None where that cannot be had."""
@@ -51,6 +53,11 @@ class Signature:
         """How many classes its metadata names."""
         names = literal(self.metadata, "names")
         return len(names) if names and isinstance(names, list | dict) else None
+
+    @property
+    def chooses_boxes(self) -> bool:
+        """Whether its graph picks among its candidates, as one that is end to end does."""
+        return not CHOOSING_OPERATORS.isdisjoint(self.operators)
 
     @property
     def only_output(self) -> Shape:
