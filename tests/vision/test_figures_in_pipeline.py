@@ -45,6 +45,32 @@ def test_an_end_to_end_export_needs_no_metadata_once_its_family_is_named(tmp_pat
         assert_is_the_object(task, *pipeline(WHITE).to_dict()["objects"], **LETTERBOXED)
 
 
+def write_suppressing(path, row, count):
+    """With no metadata. Like a trained one, it finds nothing in the trial's scene."""
+    text = f"""g (float[N,3,64,64] x) => (float[N,{count},{len(row)}] y) {{
+        darkest = ReduceMin<axes=[1,2,3]>(x) is_seen = Greater(darkest, level)
+        seen = Cast<to=1>(is_seen) each = Squeeze(seen, last) shown = Mul(each, table)
+        best, ranks = TopK<axis=1>(shown, one) y = Pad(best, pads)
+    }}"""
+    weights = {"table": np.float32([[row]]), "level": np.float32(0.9), "last": [3], "one": [1]}
+    return write_onnx(path, text, pads=[0, 0, 0, 0, count - 1, 0], **weights)
+
+
+def test_an_end_to_end_export_may_have_few_rows(tmp_path):
+    model = write_suppressing(tmp_path / "a.onnx", [*BOX, 0.9, 0, 20, 24, 0.5], 20)
+    with pipeline_of(cotenant.Detector(model, family="yolo11")) as pipeline:
+        assert pipeline(WHITE[:64, :64]).keypoints.tolist() == [[[20, 24, 0.5]]]
+
+
+@pytest.mark.parametrize(
+    ("extras", "message"), [([], "already chosen its boxes"), ([20, 24], "gives a score of 21.6")]
+)
+def test_a_wrong_family_for_an_end_to_end_export_is_refused(tmp_path, extras, message):
+    model = write_suppressing(tmp_path / "a.onnx", [*BOX, 0.9, 0, *extras], 300)
+    with pytest.raises(cotenant.ModelError, match=message):
+        pipeline_of(cotenant.Detector(model, family="yolov5"))(WHITE[:64, :64])
+
+
 def test_masks_that_outgrow_their_room_are_made_again(tmp_path, monkeypatch, device):
     monkeypatch.setattr(kept_figures, "_LEAST_MASK_SAMPLES", 100)
     with pipeline_of(write_yolo(tmp_path / "a.onnx", "segment"), device) as pipeline:

@@ -3,9 +3,8 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,35 +13,20 @@ from numpy.typing import NDArray
 from cotenant.data.objects import Objects
 from cotenant.device.exchange import Tensors
 from cotenant.device.stream import Array, Device, Stream
-from cotenant.errors import InputError, UsageError, check_count, check_fraction
-from cotenant.graph import clues
-from cotenant.picture_models.choice import ModelChoice
-from cotenant.picture_models.conventions import FOR_DETECTORS, unknown_preprocessing
+from cotenant.errors import InputError, ModelError, UsageError, check_count, check_fraction
 from cotenant.picture_models.image_model import ImageModel
-from cotenant.picture_models.input_size import shapes_at
 from cotenant.picture_models.kept_figures import Kept, KeptFigures
-from cotenant.picture_models.trial import Trial
+from cotenant.picture_models.known_detector import HeadChoice, know_detector
 from cotenant.runtime.stage import Plan, Setup
 from cotenant.tensors import TensorSpec
 from cotenant.tracking.checks import MAX_DETECTIONS
-from cotenant.user_code import find_function
 from cotenant.vision import nms
-from cotenant.vision.heads import recognise, stated_family
-from cotenant.vision.heads.darknet import DarknetFromCfg
-from cotenant.vision.heads.head import DEFAULT_SIZE, Head, Signature
-from cotenant.vision.heads.own import OwnHead
-from cotenant.vision.labels import (
-    COCO_80,
-    COCO_91,
-    LabelsOption,
-    choose_labels,
-    literal,
-    wanted_classes,
-)
+from cotenant.vision.heads.head import DEFAULT_SIZE, Head
+from cotenant.vision.heads.rows import are_scores
+from cotenant.vision.labels import literal, wanted_classes
 from cotenant.vision.picture import Picture
 from cotenant.vision.preprocessing import TRANSFORM, Size, box_regions
 from cotenant.vision.tiles import check_tiles
-from cotenant.writing import StrPath
 from cotenant.zoo import DEFAULT_DETECTOR
 
 log = logging.getLogger(__name__)
@@ -54,15 +38,11 @@ _FEWEST_OWN_ROWS = 10  # a model with fewer is made to find just so many
 
 
 @dataclass
-class Detector(ModelChoice):
+class Detector(HeadChoice):
     """A pipeline's detector, for when a path is not enough."""
 
     model: Any = DEFAULT_DETECTOR
     _: KW_ONLY
-    family: str | None = None
-    darknet_cfg: StrPath | None = None  # gives the anchors of raw YOLOv3 and YOLOv4 heads
-    head: Callable[..., Any] | str | None = None  # the user's own, or where it is: "FILE.py:NAME"
-    labels: LabelsOption | None = None
     score_threshold: float | None = None
     iou_threshold: float | None = None
     max_objects: int | None = None  # the best so many of a frame; None keeps all
@@ -73,8 +53,6 @@ class Detector(ModelChoice):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_fraction("score threshold", self.score_threshold)
-        if sum(each is not None for each in (self.family, self.darknet_cfg, self.head)) > 1:
-            raise UsageError("Give only one of a detector's family, Darknet .cfg and head.")
         check_count("every_frames", self.every_frames)
         check_tiles(self.tile_size, self.tile_overlap)
         check_fraction("IoU threshold", self.iou_threshold)
@@ -102,18 +80,11 @@ class DetectorModel:
         self.model = model = ImageModel(choice.model, options, choice.input_size)
         exported_size = literal(model.metadata, "imgsz")
         self._size: Size | None = model.fixed_size or (exported_size and tuple(exported_size))
-        size = self._size or DEFAULT_SIZE
-        trial = Trial(model.source, model.input, size)
-        signature = trial.signature(
-            shapes_at(model, size, "detector"), model.outputs, model.metadata
-        )
-        self.head = head = _head_for(choice, model.name, signature)
-        model.preprocessing = choice.preprocessing(head.preprocessing, model.metadata)
-        if not choice.knows_pixels(model.metadata):
-            self._check_preprocessing(trial, signature)
+        known = know_detector(choice, model, self._size or DEFAULT_SIZE)
+        self.head = head = known.head
+        self.labels, model.preprocessing = known.labels, known.preprocessing
         # Areas come in every shape, so they share one input size rather than load a model each.
         self._area_size = self._size_for(*DEFAULT_SIZE)
-        self.labels, origin = self._choose_labels(trial)
         self._rows, self._own_rows = _ROW_COUNTS[0], _own_rows(head, model.outputs)
         # Those of the table that it fills, beyond the basic ones.
         self.columns = ["landmarks"] * bool(head.landmark_count) + list(head.figures)
@@ -122,8 +93,6 @@ class DetectorModel:
         self._mask_samples = 0
         self._labels = np.array(self.labels, object)
         self._iou_threshold = _first(choice.iou_threshold, head.iou_threshold)
-        family = f"{head.family} ({head.assumption})" if head.assumption else head.family
-        log.info("Detector %s: %s; %s; %s.", model.name, family, model.preprocessing, origin)
 
     def rule(
         self,
@@ -171,31 +140,18 @@ class DetectorModel:
                 return objects
             rows = enough
 
-    def _check_preprocessing(self, trial: Trial, signature: Signature) -> None:
-        model, head = self.model, self.head
-        # EfficientNMS ends several families, so naming one of those says more than the layout.
-        family = stated_family(signature, self._choice.family)
-        is_named = head.family == "efficient-nms" and family not in (None, head.family)
-        suits = trial.suits(model.preprocessing)
-        if suits is False:
-            cause = f"{model.name} was not trained on {model.preprocessing}, as its graph shows."
-        elif suits or is_named or head.is_fed_rightly(signature):
-            return
-        else:
-            cause = f"A trial run does not bear out that {model.name} takes {model.preprocessing}."
-        raise unknown_preprocessing(cause, "detector", FOR_DETECTORS, trial)
-
-    def _choose_labels(self, trial: Trial) -> tuple[tuple[str, ...], str]:
-        head, given = self.head, self._choice.labels
-        metadata = {"names": list(head.labels), **self.model.metadata}
-        count = head.class_count
-        if not (count or metadata["names"]) and trial.graph:
-            count = clues.class_count(trial.graph)
-        usual = [coco for coco in (COCO_80, COCO_91) if len(coco) == count]
-        return choose_labels(given, metadata, head.class_count, usual=usual)
-
     def _size_for(self, width: int, height: int) -> Size:
         return self._size or self.head.size_for(width, height)
+
+    def _check_scores(self, best: NDArray[np.float32]) -> None:
+        """An end-to-end export may show the trial run nothing, and so pass for a raw one."""
+        is_read_raw = self._choice.head is None and self.head.iou_threshold != nms.NO_SUPPRESSION
+        if is_read_raw and not are_scores(best):
+            raise ModelError(
+                f"Read as the family {self.head.family}, {self.model.name} gives a score of "
+                f"{best.max():.4g}, which is not from 0 to 1. Name another family, or give a head "
+                "of your own."
+            )
 
     def _warn_if_full(self, objects: Objects) -> None:
         confident = objects["frame"][objects["score"] >= self.head.score_threshold]
@@ -231,6 +187,7 @@ class DetectorModel:
                 [np.concatenate(arrays)[np.argsort(members)] for arrays in zip(*parts, strict=True)]
             ]
         regions, kept, *arrays = parts[0]
+        self._check_scores(kept[:, 0, nms.SCORE])
         self._mask_samples = mask_samples = figures.mask_samples(arrays)
         if not figures.has_room_for(mask_samples):
             return self._detect_best(pictures, areas, rule, limit)
@@ -278,14 +235,6 @@ def _own_rows(head: Head, outputs: Sequence[TensorSpec]) -> float:
     counts = [spec.shape[1] for spec in outputs if len(spec.shape) == 3]
     rows = counts[0] if counts and head.iou_threshold == nms.NO_SUPPRESSION else None
     return rows if rows and rows >= _FEWEST_OWN_ROWS else math.inf
-
-
-def _head_for(choice: Detector, model_name: str, signature: Signature) -> Head:
-    if choice.head is not None:
-        return OwnHead(signature, find_function(choice.head))
-    if choice.darknet_cfg is not None:
-        return DarknetFromCfg(signature, Path(choice.darknet_cfg).expanduser())
-    return recognise(model_name, signature, choice.family)
 
 
 def _first(*values: float | None) -> float:

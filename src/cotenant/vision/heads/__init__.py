@@ -111,7 +111,8 @@ def _of_family(name: str, signature: Signature, family: str) -> Head:
     check_choice("detector family", family, FAMILIES)
     if readers := [head for head in FAMILIES[family] if head.can_read(signature)]:
         return _best_of(readers, signature)
-    raise UsageError(f"{name} is not a {family} detector: its outputs are {signature}.")
+    article = "an" if family.startswith("e") else "a"
+    raise UsageError(f"{name} is not {article} {family} detector: its outputs are {signature}.")
 
 
 def _best_of(layouts: list[type[Head]], signature: Signature) -> Head:

@@ -99,6 +99,7 @@ class _Table:
         self._after_class = self.width - _FINISHED_COLUMNS  # if its rows are finished
         has_room = not is_transposed and row_count <= _MOST_FINISHED_ROWS and self._after_class > 0
         is_listing = row_count >= FEWEST_FINISHED_ROWS and signature.name_count != row_count - 4
+        is_listing = is_listing or signature.chooses_boxes
         self._may_be_finished = has_room and bool(self._task or (is_said_finished and is_listing))
 
     def masks(self) -> Extras | None:

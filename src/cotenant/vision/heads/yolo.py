@@ -83,6 +83,9 @@ class _Table(Head):
         return starts_with_boxes(rows) and not are_finished(rows) and is_scored_so
 
     def fault(self, signature: Signature) -> str | None:
+        is_listing = signature.only_output[2:] == (6,) and not has_row_for_each_cell(signature)
+        if is_listing and signature.chooses_boxes:
+            return "its graph has already chosen its boxes, as those of the family end-to-end do"
         rows = self._tried_rows(signature)
         if rows is None:
             return None
