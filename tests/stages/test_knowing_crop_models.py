@@ -68,6 +68,31 @@ def test_an_ultralytics_classifier_gets_the_middle_of_the_box_from_0_to_1(tmp_pa
     np.testing.assert_allclose(seen, np.repeat([1, 0.2, 0], 64), atol=1e-6)
 
 
+def test_an_ultralytics_classifier_that_is_not_square_gets_the_whole_box(tmp_path):
+    text = "g (float[N,3,8,4] x) => (float[N,96] y) { y = Flatten(x) }"
+    model = write_onnx(tmp_path / "a.onnx", text, metadata={"task": "classify", "imgsz": "[8, 4]"})
+    picture = np.zeros((64, 64, 3), np.uint8)
+    picture[:, :16] = 255
+    with cotenant.Pipeline(None, None, stages=[Features(model)], device="cpu") as pipeline:
+        seen = pipeline(picture).attributes["features"][0]
+    np.testing.assert_allclose(seen, np.tile([1, 0, 0, 0], 24), atol=1e-6)
+
+
+def test_an_ultralytics_classifier_without_its_metadata_is_refused(classes_of, tmp_path):
+    def exported(name, ending):
+        text = f"""g (float[N,3,8,8] images) => (float[N,3] output0) {{
+            means = ReduceMean<axes=[2,3], keepdims=0>(images) logits = MatMul(means, "{name}")
+            output0 = {ending}(logits) }}"""
+        return write_onnx(tmp_path / "a.onnx", text, **{name: np.eye(3, dtype=np.float32)})
+
+    model = exported("model.9.linear.weight", "Softmax")
+    with pytest.raises(cotenant.UsageError, match=r"YOLOv8.*--classifier-resize center-crop"):
+        classes_of(Classifier(model))
+    assert classes_of(Classifier(model, pixel_range=1, **PLAIN))[0]["label"] == "0"
+    for like_timm in ("model.9.linear.weight", "Identity"), ("fc.weight", "Softmax"):
+        assert classes_of(Classifier(exported(*like_timm)))[0]["label"] == "0"
+
+
 def test_channels_last_must_be_stated(classes_of, tmp_path):
     text = "g (float[N,8,8,3] x) => (float[N,3] y) { y = ReduceMean<axes=[1,2], keepdims=0>(x) }"
     model = write_onnx(tmp_path / "keras.onnx", text)

@@ -21,6 +21,9 @@ MODELS = {
         => (float[N,3,192] simcc_x, float[N,3,256] simcc_y) {{ {_SIMCC} }}""",
     "square simcc": f"""(float[N,3,128,128] x)
         => (float[N,3,256] simcc_y, float[N,3,256] simcc_x) {{ {_SIMCC} }}""",
+    "square simcc, named otherwise": f"""(float[N,3,128,128] x)
+        => (float[N,3,256] y_logits, float[N,3,256] x_logits) {{ {_SIMCC}
+        y_logits = Identity(simcc_y) x_logits = Identity(simcc_x) }}""",
 }
 
 

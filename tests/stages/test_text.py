@@ -3,12 +3,13 @@ import json
 import re
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, strategies as st
 from PIL import Image
 from support.exports import edited
 from support.graphs import write_onnx
-from support.plates import ALPHABET, Given, pipeline_of, plate, write_reader
+from support.plates import ALPHABET, STEPS, Given, pipeline_of, plate, write_reader
 
 import cotenant
 from cotenant.cli import main
@@ -59,6 +60,15 @@ def test_readers_of_each_form_spell_the_same(tmp_path, device, form):
     assert (results[0].labels, results[0].boxes.tolist()) == (["frame"], [[0, 0, 96, 24]])
 
 
+def test_axes_of_one_length_are_told_apart(tmp_path):
+    square = write_reader(tmp_path / "square.onnx", layout="NCT", width=48)
+    assert read(cotenant.Text(square), plate("A-BB-1")[:, :72]) == ["AB1"]
+    model = onnx.load(write_reader(tmp_path / "steps.onnx", layout="TNC"))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = STEPS
+    onnx.save(model, tmp_path / "steps.onnx")
+    assert read(cotenant.Text(tmp_path / "steps.onnx"), plate("A-B"), plate("10")) == ["AB", "10"]
+
+
 def test_free_width_keeps_the_shape_and_grows_for_a_long_line(tmp_path):
     # The padding is a mid grey, which this reader takes for "O".
     stage = cotenant.Text(write_reader(tmp_path / "reader.onnx", width="W"))
@@ -97,6 +107,7 @@ def test_characters_can_be_limited(reader, device):
         "<blank>\nA\nB\nO\n0\n1\n".encode("utf-16"),
         b"\nA\nB\nO\n0\n1\n",
         b"_ABO01",
+        b'[\n "A",\n "B", "O", "0", "1"\n]\n',
         b"character\nA\nB\nO\n0\n1\n",
     ],
 )

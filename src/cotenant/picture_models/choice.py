@@ -13,8 +13,6 @@ from cotenant.vision.labels import literal
 from cotenant.vision.preprocessing import Color, Preprocessing, Resize, Size
 from cotenant.writing import StrPath
 
-_ULTRALYTICS_CLASSIFIER = Preprocessing(resize="center-crop")
-
 
 @dataclass
 class ModelChoice:
@@ -47,7 +45,8 @@ class ModelChoice:
     def preprocessing(self, usual: Preprocessing, metadata: Mapping[str, Any]) -> Preprocessing:
         """The user's word goes before the model's own, and that before what is usual."""
         if metadata.get("task") == "classify":
-            usual = _ULTRALYTICS_CLASSIFIER
+            is_square = len(set(literal(metadata, "imgsz") or ())) < 2
+            usual = Preprocessing(resize="center-crop" if is_square else "stretch")
         own = {key: literal(metadata, key) for key in ("mean", "std") if key in metadata}
         stated = own | self._given(Preprocessing)
         for key in stated.keys() & {"mean", "std"}:

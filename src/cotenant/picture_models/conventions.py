@@ -27,6 +27,10 @@ FOR_CROPS = {
     "RGB from 0 to 1": Preprocessing(),
     "OpenCV and OpenVINO": BGR_BYTES,
 }
+FOR_ULTRALYTICS_CLASSIFIERS = {
+    "the classifiers of YOLOv8 and later": Preprocessing(resize="center-crop"),
+    "timm and torchvision": IMAGENET,
+}
 
 
 def unknown_preprocessing(

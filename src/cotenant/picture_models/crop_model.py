@@ -15,7 +15,12 @@ from cotenant.device.stream import Array, Stream
 from cotenant.errors import InputError, ModelError, UsageError, check_choice
 from cotenant.graph import clues
 from cotenant.picture_models.choice import ModelChoice
-from cotenant.picture_models.conventions import BGR_BYTES, FOR_CROPS, unknown_preprocessing
+from cotenant.picture_models.conventions import (
+    BGR_BYTES,
+    FOR_CROPS,
+    FOR_ULTRALYTICS_CLASSIFIERS,
+    unknown_preprocessing,
+)
 from cotenant.picture_models.image_model import ImageModel
 from cotenant.picture_models.trial import Trial
 from cotenant.runtime.stage import Plan, Setup
@@ -153,10 +158,25 @@ class CropModel:
             if missing and not trial.ignores_pixels():
                 cause = f"Nothing in {model.name} shows the {' or the '.join(missing)}."
                 raise unknown_preprocessing(cause, role, FOR_CROPS, trial)
-        if not choice.knows_pixels(metadata) and trial.suits(preprocessing) is False:
+        if choice.knows_pixels(metadata):
+            return preprocessing
+        if not (is_described or choice.mean) and self._seems_ultralytics(trial):
+            cause = f"{model.name} seems to be a classifier of Ultralytics' without its metadata."
+            raise unknown_preprocessing(cause, role, FOR_ULTRALYTICS_CLASSIFIERS, trial)
+        if trial.suits(preprocessing) is False:
             cause = f"{model.name} was not trained on {preprocessing}, as its graph shows."
             raise unknown_preprocessing(cause, role, FOR_CROPS, trial)
         return preprocessing
+
+    def _seems_ultralytics(self, trial: Trial) -> bool:
+        """By its names and its softmax. YOLOv5's has those names too, but logits and timm's way."""
+        if (self.model.input.spec.name, self.output) != ("images", "output0"):
+            return False
+        weights = trial.graph.proto.graph.initializer if trial.graph else ()
+        if trial.graph and not any(re.match(r"model\.\d+\.linear", each.name) for each in weights):
+            return False
+        outputs = trial.outputs(IMAGENET)
+        return bool(outputs and math.isclose(outputs[self.output][0].sum(), 1, abs_tol=0.01))
 
 
 def pictures_of(batch: Batch, rows: NDArray[Any]) -> tuple[list[Picture], NDArray[np.intp]]:

@@ -1,6 +1,7 @@
 """A top-down pose model, which gives heat maps or SimCC's scores for the crop of each object."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -180,10 +181,15 @@ def _simcc_outputs(shapes: dict[str, Shape], size: Size) -> tuple[str, str] | No
     names = [name for name, shape in shapes.items() if len(shape) == 3]
     if len(names) != 2:
         return None
-    first, second = sorted(names, key=lambda name: name.lower().endswith("y"))
+    first, second = sorted(names, key=_names_y)
     for across, down in (first, second), (second, first):
         (_, points, columns), (_, other_points, rows) = shapes[across], shapes[down]
         is_in_scale = columns * size[0] == rows * size[1] and 2 * columns >= size[1]
         if is_in_scale and points == other_points <= _MOST_KEYPOINTS:
             return across, down
     return None
+
+
+def _names_y(output: str) -> bool:
+    """As simcc_y, predY and y_logits do. For a square input, nothing else tells y from x."""
+    return bool(re.search(r"(?<![a-z])y(?![a-z])|y$", output.lower()))

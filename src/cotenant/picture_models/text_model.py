@@ -168,18 +168,18 @@ class TextModel:
         names = [name for name in shapes if layouts[name] and name not in signature.integer_outputs]
         if is_detector(signature) or not names or self._size[0] > self._size[1]:
             raise ModelError(
-                f"{model.name} is not a CTC reader, which takes a line of text and gives scores "
-                f"for each step along it. It takes {model.input.spec}, and gives {signature}."
+                f"{model.name} is not a CTC reader, which takes a line of text that is wider than "
+                "it is high, and gives scores as [batch, steps, classes] in some order. It takes "
+                f"{model.input.spec}, and gives {signature}."
             )
         if choice.output:
             check_choice("output", choice.output, names)
             names = [choice.output]
         entries = stated_alphabet(choice.alphabet, model.metadata, model.name)
         for name in names:
-            for axes in layouts[name]:
-                if can_name(entries, shapes[name][axes[2]]):
-                    self._output, self._axes = name, axes
-                    return entries, shapes[name][axes[2]]
+            if fitting := [a for a in layouts[name] if can_name(entries, shapes[name][a[2]])]:
+                self._output, self._axes = name, _likeliest(fitting, name, trial)
+                return entries, shapes[name][self._axes[2]]
         raise UsageError(
             f"The alphabet has {len(entries)} characters, which does not fit {model.name}: it "
             f"gives {signature}. Give the one that it was trained with, with --text-alphabet FILE."
@@ -228,11 +228,30 @@ class TextModel:
 
 def _layouts(shape: Shape, batch: int) -> list[tuple[int, ...]]:
     """The orders of axes that may make [N, steps, classes] of an output, the likelier first."""
-    if len(shape) < 3 or batch not in shape[:2]:
-        return []
-    batch_axis = shape.index(batch)
-    others = [axis for axis in range(len(shape)) if axis != batch_axis]
-    long, spare = [a for a in others if shape[a] > 1], [a for a in others if shape[a] == 1]
-    if len(long) != 2:
-        return []
-    return [(batch_axis, *long, *spare), (batch_axis, *reversed(long), *spare)]
+    layouts: list[tuple[int, ...]] = []
+    for batch_axis in (axis for axis, length in enumerate(shape[:2]) if length == batch):
+        others = [axis for axis in range(len(shape)) if axis != batch_axis]
+        long, spare = [a for a in others if shape[a] > 1], [a for a in others if shape[a] == 1]
+        if len(long) == 2:
+            layouts += [(batch_axis, *long, *spare), (batch_axis, *reversed(long), *spare)]
+    return layouts
+
+
+def _likeliest(layouts: list[tuple[int, ...]], output: str, trial: Trial) -> tuple[int, ...]:
+    """For when there are as many steps as classes, or as items in a batch.
+
+    In the right order, the items of a trial are alike, and a plain picture gives mostly blanks.
+    """
+    if len(layouts) == 1:
+        return layouts[0]
+    scene, plain = trial.outputs(_USUAL), trial.outputs_for_plain(0, _USUAL)
+    if not (scene and plain):
+        return layouts[0]
+
+    def merit(axes: tuple[int, ...]) -> tuple[bool, bool]:
+        items, scores = scene[output].transpose(axes), plain[output].transpose(axes)
+        best = scores.argmax(axis=2)
+        blanks = max(np.mean(best == 0), np.mean(best == scores.shape[2] - 1))
+        return np.allclose(items, items[0], rtol=0.01, atol=1e-5), bool(blanks > 0.5)
+
+    return max(layouts, key=merit)

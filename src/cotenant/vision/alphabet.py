@@ -30,9 +30,6 @@ def stated_alphabet(
     if given is not None:
         return list(given)
     for key in filter(metadata.get, _METADATA_KEYS):
-        listed = literal(metadata, key)
-        if isinstance(listed, list):
-            return list(map(str, listed))
         return _entries(str(metadata[key]), f"the metadata of {model_name}")
     raise UsageError(
         f"{model_name} does not hold its alphabet. Give the file that it was trained with, one "
@@ -83,7 +80,12 @@ def allowed_classes(by_class: Sequence[str], characters: str) -> list[int]:
 
 
 def _entries(text: str, origin: str) -> list[str]:
-    """One a line, or all on one line. A line that holds just one space is that character."""
+    """One a line, all on one line, or a list as JSON and Python write it.
+
+    A line that holds just one space is that character.
+    """
+    if text.startswith("[") and isinstance(listed := literal({"text": text}, "text"), list):
+        return list(map(str, listed))
     lines = [line if line == " " else line.rstrip(" \t") for line in text.split("\n")]
     while len(lines) > 1 and not lines[-1]:
         lines.pop()
