@@ -87,7 +87,7 @@ def _frame(logits: Any, height: int, width: int, framed: Any, crossings: Any) ->
             was_inside = logit > 0
         crossings[count] = new + np.uintp(width)
         count += np.uintp(was_inside)
-    return count
+    return int(count)
 
 
 @compiled()
@@ -170,5 +170,5 @@ def _simplify(traced: Any, links: Any, start: int, tolerance: float, polygon: An
             polygon[count, 0], polygon[count, 1] = np.rint(x * 100) / 100, np.rint(y * 100) / 100
             count, anchor_x, anchor_y, left_out = count + np.uintp(1), x, y, 0.0
         if after == first:
-            return np.intp(count)
+            return int(count)
         point, x, y = after, next_x, next_y
