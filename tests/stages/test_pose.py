@@ -53,6 +53,19 @@ def test_keypoints_are_at_the_peaks_in_the_pixels_of_the_frame(tmp_path, device,
     assert ["keypoints" in each for each in result.to_dict()["objects"]] == [True, True, False]
 
 
+def test_a_log_softmax_scores_as_its_softmax_does(tmp_path):
+    picture, found = np.zeros((160, 200, 3), np.uint8), []
+    picture[60:64, 60:64] = 255
+    for ending in "Softmax", "LogSoftmax":
+        text = f"""g (float[N,3,128,96] x) => (float[N,3,192] a, float[N,3,256] b) {{ {_SIMCC}
+            a = {ending}(simcc_x) b = {ending}(simcc_y) }}"""
+        model = write_onnx(tmp_path / f"{ending}.onnx", text, twice=np.float32([1, 1, 2]))
+        with pose_pipeline(model, pixel_range=1) as pipeline:
+            found.append(pipeline(picture).keypoints[0, :, 2])
+    assert found[0].min() > 0
+    np.testing.assert_allclose(*found, rtol=1e-4)
+
+
 def test_it_is_a_kind_in_a_pipeline_file(tmp_path):
     write_onnx(tmp_path / "pose.onnx", f"g {MODELS['heat maps']}")
     (tmp_path / "a.toml").write_text(

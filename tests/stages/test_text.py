@@ -117,8 +117,8 @@ def test_alphabet_files_as_users_save_them(tmp_path, content):
 
 
 def test_blank_and_space_may_be_left_out_of_an_alphabet(tmp_path):
-    assert characters_by_class("AB", 4, "first") == ["", "A", "B", " "]
-    assert characters_by_class(["blank", *"AB"], 4, "first") == ["", "A", "B", " "]
+    for entries in "AB", ["blank", *"AB"]:
+        assert characters_by_class(entries, 4, "first", may_lack_space=True) == ["", *"AB "]
     assert characters_by_class("AB-", 3, "last") == ["A", "B", ""]
     assert characters_by_class("AB-", 4, "last") == ["A", "B", "-", ""]
     (path := tmp_path / "keys.csv").write_text('A\n","\n""""\n \n')
@@ -133,6 +133,13 @@ def test_blank_and_space_may_be_left_out_of_an_alphabet(tmp_path):
     path.write_text("0,A\n1,B\n")
     with pytest.raises(cotenant.UsageError, match=r"Line 1 .* more than a character"):
         stated_alphabet(path, {}, "m")
+
+
+def test_an_alphabet_that_lost_a_character_is_refused(tmp_path, reader):
+    model = onnx.compose.add_prefix(onnx.load(reader), "own/")
+    onnx.save(model, tmp_path / "own.onnx")
+    with pytest.raises(cotenant.UsageError, match=r"It needs 5\. If the last character is a space"):
+        read(cotenant.Text(tmp_path / "own.onnx", alphabet=list(ALPHABET[1:])), plate("B"))
 
 
 def test_ranges_of_characters():

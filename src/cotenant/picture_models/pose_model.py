@@ -113,6 +113,8 @@ class PoseModel:
                 "causes. Give --pose-precision fp32."
             )
         heights = keypoints[..., 2]
+        if self._simcc and _are_logarithms(across[0]):
+            heights[:] = np.exp(heights)
         is_logit = self._choice.activation == "sigmoid"
         heights[:] = np.tanh(heights / 2) / 2 + 0.5 if is_logit else heights.clip(0, 1)
         return keypoints
@@ -188,6 +190,11 @@ def _simcc_outputs(shapes: dict[str, Shape], size: Size) -> tuple[str, str] | No
         if is_in_scale and points == other_points <= _MOST_KEYPOINTS:
             return across, down
     return None
+
+
+def _are_logarithms(profiles: NDArray[np.float32]) -> bool:
+    """Of probabilities, as a log-softmax gives them."""
+    return bool(profiles.max() <= 0 and np.allclose(np.exp(profiles).sum(axis=1), 1, atol=0.05))
 
 
 def _names_y(output: str) -> bool:

@@ -35,6 +35,7 @@ from cotenant.vision.turned_boxes import set_upright
 
 # PaddleOCR, CRNN, EasyOCR and LPRNet all take pixels from -1 to 1.
 _USUAL = Preprocessing(color="bgr", mean=(0.5,) * 3, std=(0.5,) * 3)
+_PADDLE_INPUT = "x"
 _USUAL_HEIGHTS, _USUAL_WIDTH = (48, 32, 64), 320
 _PADDED_FROM = 6  # times its height; a reader with a narrower input is trained on stretched text
 # A free width is one of these multiples of the usual one, since each loads the model again.
@@ -75,7 +76,9 @@ class TextModel:
             trials=(self._as_steps(each)[0] for each in [trial.outputs(_USUAL)] if each),
         )
         self._blank = self._find_blank(trial) if choice.blank == "auto" else choice.blank
-        self._characters = characters_by_class(entries, class_count, self._blank)
+        self._characters = characters_by_class(
+            entries, class_count, self._blank, may_lack_space=self._may_lack_space(choice)
+        )
         self._allowed = None
         if choice.characters:
             allowed = allowed_classes(self._characters, choice.characters)
@@ -184,6 +187,10 @@ class TextModel:
             f"The alphabet has {len(entries)} characters, which does not fit {model.name}: it "
             f"gives {signature}. Give the one that it was trained with, with --text-alphabet FILE."
         )
+
+    def _may_lack_space(self, choice: TextChoice) -> bool:
+        """PaddleOCR's alphabets do. In another, a character may have been lost anywhere."""
+        return choice.alphabet is None or self.model.input.spec.name == _PADDLE_INPUT
 
     def _choose_preprocessing(self, choice: TextChoice, trial: Trial) -> Preprocessing:
         model, (height, width) = self.model, self._size

@@ -42,19 +42,24 @@ def can_name(entries: Sequence[str], class_count: int) -> bool:
     return bool(entries) and 0 <= class_count - len(entries) <= 2
 
 
-def characters_by_class(entries: Sequence[str], class_count: int, blank: Blank) -> list[str]:
+def characters_by_class(
+    entries: Sequence[str], class_count: int, blank: Blank, *, may_lack_space: bool = False
+) -> list[str]:
     """What each class spells, which for the blank is nothing."""
     is_first, listed = blank == "first", entries[0 if blank == "first" else -1]
     # A sign such as "-" or "_" stands for the blank only if there is no other class for that.
     is_sign = len(entries) == class_count and not listed.isalnum()
     if is_sign or _NAMED_BLANK.fullmatch(listed):
         entries = entries[1:] if is_first else entries[:-1]
-    if is_first and len(entries) == class_count - 2:  # as PaddleOCR has it
+    is_one_short = len(entries) == class_count - 2
+    if is_one_short and is_first and may_lack_space:
         entries = [*entries, " "]
     if len(entries) != class_count - 1:
         raise UsageError(
             f"The model has {class_count} classes, of which the {blank} is the blank, but the "
             f"alphabet has {len(entries)} characters besides. It needs {class_count - 1}."
+            + " If the last character is a space, add it on a line of its own."
+            * is_one_short
         )
     return ["", *entries] if is_first else [*entries, ""]
 
