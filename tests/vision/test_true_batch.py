@@ -40,19 +40,21 @@ def write_folded(path, shape="y = Reshape(rows, traced)"):
     return write_onnx(path, text, traced=[1, -1, 6], **_WEIGHTS)
 
 
-def scores_of(model):
+def scores_of(model, device="cpu"):
     detector = cotenant.Detector(model, family="end-to-end", score_threshold=0.1)
-    with cotenant.Pipeline(detector, None, tracker=None, device="cpu") as pipeline:
+    with cotenant.Pipeline(
+        detector, None, tracker=None, device=device, precision="fp32"
+    ) as pipeline:
         return [result.scores.tolist() for result in pipeline(PICTURES)]
 
 
 @pytest.mark.parametrize("is_loaded", [False, True])
 @pytest.mark.parametrize("turns", [1, 3, None])
-def test_every_picture_gets_its_own_objects(tmp_path, turns, is_loaded):
+def test_every_picture_gets_its_own_objects(tmp_path, device, turns, is_loaded):
     path = (
         write_unrolled(tmp_path / "a.onnx", turns) if turns else write_folded(tmp_path / "a.onnx")
     )
-    found = scores_of(cotenant.load(path, device="cpu") if is_loaded else path)
+    found = scores_of(cotenant.load(path, device=device) if is_loaded else path, device)
     assert found == [[pytest.approx(level / 255, abs=1e-4)] for level in LEVELS]
 
 
