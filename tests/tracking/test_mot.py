@@ -59,6 +59,9 @@ def test_a_bad_row_is_named_by_file_and_line(file, row, message):
         '2,-1,"1,250.00",6,7.5,8,0.5',
         ",frame,label,score,x1,y1,x2,y2\n0,2,person,0.5,1250,6,1257.5,14",
         "Frame,Id,X,Y,W,H,Score,Remarks\n2,-1,1250,6,7.5,8,0.5,checked",
+        "z,y,x,conf,height,width,top,left,id,frame\n-1,-1,-1,0.5,8,7.5,6,1250,-1,2",
+        "frame,id,X,Y,w,h,score,bbox_x,bbox_y,cx,cy\n2,-1,3,4,7.5,8,0.5,1250,6,1253.75,10",
+        "frame,id,x,y,w,h,conf,x,y,z\n2,-1,1250,6,7.5,8,0.5,-1,-1,-1",
         "0,1,2,3,4,5,6\n2,-1,1250,6,7.5,8,0.5",
         "# frame id left top width height score\n2 -1 1250 6 7.5 8 0.5",
     ],
@@ -74,10 +77,13 @@ def test_a_spreadsheets_file_gives_the_same_detections(file, text):
     [
         ("1;-1;1,250;6;7;8;1", "line 1: it is not clear what the ',' of '1,250' stands for"),
         ("frame,id,cx,cy,w,h\n1,-1,5,5,2,2", "line 1: the header names no column 'left'"),
+        ("frame,x1,left,top,w,h\n1,4,5,5,2,2", "line 1: the columns 'x1' and 'left' each name the"),
+        ("frame,x,y,w,h,x,y\n1,5,5,2,2,9,9", "the columns 'x' and 'x' each name the left"),
+        ("frame,id,x,y,w,h,conf,score\n1,1,5,5,2,2,1,0.5", "'conf' and 'score' each name the"),
         ("Dear all,\nhere they are.", "line 1: 'Dear all' is not a number"),
         ("3,-1,1,1,1,1\n" * 10_001, "10,001 boxes in frame 3, and the limit is 10,000"),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_a_file_that_could_be_misread_is_refused(file, text, message):
     file.write_text(text)

@@ -23,7 +23,8 @@ _HEADINGS = {
     "visibility": r"vis|visibility",
     "right": r"right|x2|xmax",
     "bottom": r"bottom|y2|ymax",
-    "centre": r"c[xy]|[xy]c|[xy]cent(er|re)|cent(er|re)[xy]",
+    "centre's x": r"cx|xc|xcent(er|re)|cent(er|re)x",
+    "centre's y": r"cy|yc|ycent(er|re)|cent(er|re)y",
 }
 _USUAL_ORDER = list(_HEADINGS)[:7]
 
@@ -97,6 +98,22 @@ def _meanings(header: Sequence[str]) -> list[str | None]:
     ]
 
 
+def _places(number: int, header: Sequence[str]) -> dict[str, int]:
+    """The column of each meaning. MOT's own x and y, after the score, are a place in the world."""
+    meanings, places = _meanings(header), {}
+    names = [cell.lower().strip("<> ") for cell in header]
+    for meaning in filter(None, meanings):
+        claims = [at for at, each in enumerate(meanings) if each == meaning]
+        if names[7:10] == ["x", "y", "z"]:
+            claims = [at for at in claims if at not in (7, 8)] or claims
+        claims = [at for at in claims if names[at] not in ("x", "y")] or claims
+        if len(claims) > 1:
+            rivals = " and ".join(repr(header[at]) for at in claims)
+            raise LineError(number, f"the columns {rivals} each name the {meaning}. Keep one")
+        places[meaning] = claims[0]
+    return places
+
+
 def _width_without_remarks(
     header: Sequence[str], lines: Sequence[tuple[int, list[str]]]
 ) -> int | None:
@@ -113,11 +130,12 @@ def _arrangement(
     number: int, header: Sequence[str]
 ) -> Callable[[Sequence[str], Callable[[str], float]], Row] | None:
     """None unless the header shows another order than MOT's."""
-    meanings = _meanings(header)
-    places = {meaning: meanings.index(meaning) for meaning in meanings if meaning}
+    if len(header) < 5:
+        return None
+    places = _places(number, header)
     is_usual = all(places.get(meaning, at) == at for at, meaning in enumerate(_USUAL_ORDER))
-    pairs = zip(meanings, _USUAL_ORDER, strict=False)
-    if len(header) < 5 or (is_usual and all(found in (None, usual) for found, usual in pairs)):
+    pairs = zip(_meanings(header), _USUAL_ORDER, strict=False)
+    if is_usual and all(found in (None, usual) for found, usual in pairs):
         return None
     has_corners = "width" not in places and "right" in places
     box = ["left", "top", *(["right", "bottom"] if has_corners else ["width", "height"])]
