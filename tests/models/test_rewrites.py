@@ -126,6 +126,22 @@ def test_a_sum_over_no_rows_is_zero(device, tmp_path):
     assert model(np.zeros((0, 4), np.float32))["y"].tolist() == [[0, 0, 0, 0]]
 
 
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ("t = Transpose(c)  y = MatMul(c, t)", (0, 0)),
+        ("t = Transpose(c)  p = MatMul(c, t)  y = Concat<axis=1>(p, c, p)", (0, 4)),
+        ("y = MatMul(c, w)", (0, 3)),
+    ],
+)
+def test_no_rows_leave_no_trace_in_a_later_axis(device, tmp_path, nodes, shape):
+    text = f"g (float[N,4] c) => (float[N,K] y) {{ {nodes} }}"
+    model = cotenant.load(
+        write_onnx(tmp_path / "m.onnx", text, w=random_weights(4, 3)), device=device
+    )
+    assert model(np.zeros((0, 4), np.float32))["y"].shape == shape
+
+
 def test_a_pipeline_is_not_checked_on_a_black_first_frame(data, tmp_path, monkeypatch):
     examples, check = [], rewrite_check.trial_differences
     monkeypatch.setattr(

@@ -1,7 +1,5 @@
 """Calls in which an input has no rows: an empty batch, or something else, such as a cache."""
 
-import itertools
-
 from cotenant.backends.onnxruntime.runner import CpuRunner
 from cotenant.backends.runner import Runner
 from cotenant.device.exchange import Tensors
@@ -27,21 +25,28 @@ def run_with_no_rows(runner: Runner, inputs: Tensors, onnx: OnnxModel | None) ->
 
 
 def _as_empty_batch(runner: Runner, inputs: Tensors) -> Tensors | None:
-    """Few backends take an empty batch, so run a blank one. None unless every output follows it."""
+    """Few backends take an empty batch, so run blank ones of two sizes.
+
+    None unless the size shows in the first axis of every output, and in no other.
+    """
     empty = [name for name, array in inputs.items() if array.shape[:1] == (0,)]
-    taken = {size for array in inputs.values() for size in array.shape}
-    rows = next(count for count in itertools.count(3) if count not in taken)  # unlike any other
+    fewer = 2  # a model may squeeze away an axis of 1
     for allowed in filter(None, map(runner.shape_ranges.get, empty)):
-        rows = max(min(rows, allowed.largest[0]), allowed.smallest[0], 1)
-    padded = dict(inputs)
-    for name in empty:
-        padded[name] = runner.stream.empty((rows, *inputs[name].shape[1:]), inputs[name].dtype)
-        padded[name].fill(0)
-    try:
-        outputs = runner.run(padded)
-    except ModelError:
-        return None
-    fixed = {spec.name for spec in runner.outputs if spec.shape[:1] == (rows,)}
-    if fixed or any(array.shape[:1] != (rows,) for array in outputs.values()):
-        return None
-    return {name: array[:0] for name, array in outputs.items()}
+        fewer = max(min(fewer, allowed.largest[0] - 1), allowed.smallest[0], 1)
+        if fewer >= allowed.largest[0]:
+            return None
+    row_shapes = []
+    for rows in (fewer, fewer + 1):
+        padded = dict(inputs)
+        for name in empty:
+            padded[name] = runner.stream.empty((rows, *inputs[name].shape[1:]), inputs[name].dtype)
+            padded[name].fill(0)
+        try:
+            outputs = runner.run(padded)
+        except ModelError:
+            return None
+        if any(array.shape[:1] != (rows,) for array in outputs.values()):
+            return None
+        row_shapes.append([array.shape[1:] for array in outputs.values()])
+    is_batch = row_shapes[0] == row_shapes[1]
+    return {name: array[:0] for name, array in outputs.items()} if is_batch else None
