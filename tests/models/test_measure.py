@@ -9,7 +9,8 @@ from cotenant.graph.agreement import largest_difference
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import to_fp16
 from cotenant.graph.tensor_error import EXACT, FP16, INT8
-from cotenant.graph.trial_inputs import generated_scene
+from cotenant.graph.trial_inputs import generated_scene, trial_differences
+from cotenant.models.precision import check_fp16
 
 random = np.random.default_rng(0)
 
@@ -53,6 +54,7 @@ QUERIES = {
     "boxes": random.uniform(0.1, 0.5, (1, 100, 4)),
 }
 MAP = random.integers(0, 9, (1, 100, 100))
+FAINT = changed(LIST, np.s_[..., 4], lambda s: s / 8)
 POSES = np.concatenate([GRID[:, :5], GRID[:, :2].repeat(17, 1) + 5], axis=1)
 CLASSES = random.dirichlet(np.ones(1000), 3).astype(np.float32)
 REPEATED, FALLING = CLASSES[[0, 0, 0]], CLASSES[np.argsort(-CLASSES[:, 4])]
@@ -91,6 +93,9 @@ FAULTS = {
     "an output missing": ({"a": LOGITS}, {"a": LOGITS, "b": LOGITS}),
     "all NaN": (LOGITS * np.nan, LOGITS * np.nan),
     "empty": (LIST[0, :0], LIST[0, :0]),
+    "faint boxes moved": (changed(FAINT, np.s_[..., :4], lambda b: b + 20), FAINT),
+    "faint boxes of other classes": (changed(FAINT, np.s_[..., 5], lambda c: c + 1), FAINT),
+    "padding of -1": (np.full((1, 20, 6), -1.0),) * 2,
     "only padding": (in_columns(LIST * 0), in_columns(LIST * 0)),
 }
 SOUND = {
@@ -101,6 +106,7 @@ SOUND = {
     "tied boxes swapped": (SWAPPED, LIST),
     "other ties at the end": (OTHER_TIES, LIST),
     "the same in columns": (in_columns(OTHER_TIES[:, ::-1]), in_columns(LIST)),
+    "faint boxes swapped": (FAINT[:, [0, 2, 1, *range(3, 100)]], FAINT),
     "queries reordered": ({name: array[:, ::-1] for name, array in QUERIES.items()}, QUERIES),
 }
 SOUND_IN_FP16 = {
@@ -143,6 +149,37 @@ def test_a_sound_rewrite_passes(name):
 def test_only_fp16_may_round(name):
     assert not passes(SOUND_IN_FP16[name], EXACT)
     assert passes(SOUND_IN_FP16[name], FP16)
+
+
+def check_on_a_dim_frame(rows_for, fault=lambda rows: rows):
+    """Of a detector whose list depends only on the brightest value in its input."""
+
+    def difference_on(sample):
+        rows = rows_for(sample["x"].max())
+        return largest_difference({"y": fault(rows)}, {"y": rows})
+
+    frame = {"x": np.linspace(0, 0.1, 64, dtype=np.float32)[None]}
+    return check_fp16("m", trial_differences(frame, difference_on), "a frame")
+
+
+@pytest.mark.parametrize("nothing", [FAINT, changed(LIST, np.s_[..., 4], lambda s: s / 1000)])
+def test_a_frame_with_no_objects_does_not_end_the_check(nothing):
+    def rows_for(peak):
+        return LIST if peak > 0.5 else nothing
+
+    assert "fp16 is within" in check_on_a_dim_frame(rows_for)
+    with pytest.raises(cotenant.ModelError, match="fails the fp16 check"):
+        check_on_a_dim_frame(
+            rows_for, lambda rows: changed(rows, np.s_[..., 4], lambda s: s.clip(0, 0.2))
+        )
+
+
+def test_a_detector_that_finds_no_objects_in_its_own_range_keeps_fp16():
+    overflowing = changed(LIST, (0, 0, 0), lambda _: 7e4)
+    assert "fp16 is within" in check_on_a_dim_frame(
+        lambda peak: overflowing if peak > 1 else FAINT,
+        lambda rows: np.where(rows > 65504, np.inf, rows),
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))

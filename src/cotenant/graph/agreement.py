@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cotenant.graph.box_error import box_error, ranking_error
+from cotenant.graph.box_error import box_error, has_objects, ranking_error, share_a_faint_box
 from cotenant.graph.box_layout import BoxLayout, find_box_layout
 from cotenant.graph.tensor_error import (
     FP16,
@@ -31,6 +31,7 @@ class Difference:
     error: float
     what: str
     is_blind: bool = False  # the original gave nothing to compare with
+    is_faint: bool = False  # it listed no objects, so the best of its other boxes had to do
     remark: str = ""  # a sentence about the model that bears on the result
 
     @property
@@ -47,9 +48,18 @@ def largest_difference(
 ) -> Difference:
     errors = output_errors(actual, expected, rounding)
     name = max(errors, key=lambda each: errors[each].size)
-    if errors[name].size <= rounding.tolerance and (why := why_blind(expected)):
+    if errors[name].size > rounding.tolerance:
+        return Difference(name, *errors[name])
+    why, is_faint = why_blind(expected), False
+    layout = find_box_layout(expected) if rounding == FP16 else None
+    if layout and layout.has_free_order and _can_read(layout, actual, expected):
+        theirs = layout.read(expected)
+        is_faint = not has_objects(theirs, rounding)
+        if is_faint and not share_a_faint_box(layout.read(actual), theirs, rounding):
+            why = "nothing was compared, since it finds no objects"
+    if why:
         return Difference(name, math.inf, why, is_blind=True)
-    return Difference(name, *errors[name])
+    return Difference(name, *errors[name], is_faint=is_faint)
 
 
 def why_blind(expected: HostTensors) -> str:
@@ -57,14 +67,16 @@ def why_blind(expected: HostTensors) -> str:
     for name, array in expected.items():
         if array.size and array.dtype.kind == "f" and np.isnan(array).all():
             return f"nothing was compared, since the output {name!r} is all NaN"
-    # Ids of 0 are an answer, but beside floats they are only the padding of an empty list.
+    # Ids of 0 or -1 are an answer, but beside floats they are only the padding of an empty list.
     floats = [array for array in expected.values() if array.dtype.kind == "f"]
     others = [array for array in expected.values() if array.dtype.kind != "f"]
-    if any((np.isfinite(array) & (array != 0)).any() for array in floats):
+    if any(map(_has_values, floats)) or any(map(_has_values if floats else np.size, others)):
         return ""
-    if any(array.any() if floats else array.size for array in others):
-        return ""
-    return "nothing was compared, since every output is empty, zero or not finite"
+    return "nothing was compared, since every output is empty, 0, -1 or not finite"
+
+
+def _has_values(array: NDArray[Any]) -> bool:
+    return bool((np.isfinite(array) & ~np.isin(array, (0, -1))).any())
 
 
 def output_errors(

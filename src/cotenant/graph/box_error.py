@@ -32,6 +32,27 @@ def box_error(actual: Boxes, expected: Boxes, rounding: Rounding, *, free_order:
     return worst
 
 
+def has_objects(boxes: Boxes, rounding: Rounding) -> bool:
+    """Whether any box scores so much that losing it would fail a coarse check."""
+    return bool(boxes.scores.max() > _USUAL_THRESHOLD + _allowed_cost(rounding))
+
+
+def share_a_faint_box(actual: Boxes, expected: Boxes, rounding: Rounding) -> bool:
+    """Whether one of the best few that stand out from the noise is there, at its own scale."""
+    item = int(expected.scores.max((1, 2)).argmax())
+    ours, theirs = _Objects(actual, item), _Objects(expected, item)
+    return any(
+        theirs.costs(row, ours, slice(None), rounding).min(initial=1)
+        <= _allowed_cost(rounding) * theirs.best[row]
+        for row in np.argsort(-theirs.best)[:3]
+        if theirs.best[row] > 5 * rounding.score_noise
+    )
+
+
+def _allowed_cost(rounding: Rounding) -> float:
+    return rounding.tolerance / (2 * rounding.part_weight)
+
+
 def ranking_error(actual: Boxes, expected: Boxes, rounding: Rounding) -> Error:
     """Compares the scores from the best down, which shows a box that is there twice."""
     ours, theirs = (-np.sort(-side.scores.max(2).astype(np.float64)) for side in (actual, expected))

@@ -24,10 +24,14 @@ def trial_differences(
 ) -> Iterator[Difference]:
     """On the example, or on generated values if it is blank or the model is silent on it."""
     found = difference_on(example)
-    if found.is_broken or not (found.is_blind or _is_blank(example)):
-        yield found
-    else:
+    if not found.is_broken and (found.is_blind or _is_blank(example)):
         yield from (difference_on(generated_like(example, scale)) for scale in SCALES)
+    elif found.is_faint:
+        # In the other range a sound model may overflow, and the example has spoken for it.
+        other = difference_on(generated_like(example, _likeliest_first(example)[0]))
+        yield found if other.is_blind else other
+    else:
+        yield found
 
 
 def generated_scene() -> Values:
@@ -62,13 +66,17 @@ def distinct_items(array: Values, count: int) -> Values:
 def distinct_batches(sample: HostTensors, count: int) -> Iterator[HostTensors]:
     """Batches of items that differ, however bland `sample` is: the last item is generated."""
     batch = {name: distinct_items(array, count) for name, array in sample.items()}
-    is_large = any(a.dtype.kind == "f" and a.max(initial=0) > 16 for a in batch.values())
-    likely, unlikely = SCALES[::-1] if is_large else SCALES
+    likely, unlikely = _likeliest_first(batch)
     generated = generated_like(batch, likely)
     if _is_blank(sample):  # zeros stay zeros, and would leak into another item unseen
         batch = generated
     yield {name: np.concatenate([a[:-1], generated[name][-1:]]) for name, a in batch.items()}
     yield generated_like(batch, unlikely)
+
+
+def _likeliest_first(sample: HostTensors) -> tuple[float, ...]:
+    is_large = any(a.dtype.kind == "f" and a.max(initial=0) > 16 for a in sample.values())
+    return SCALES[::-1] if is_large else SCALES
 
 
 def _is_data(array: Values) -> bool:
