@@ -28,13 +28,24 @@ def number_in(image):
     return sum(int(image[64, 12 + 24 * bit, 1] > 128) << bit for bit in range(BITS))
 
 
-def record(path, numbers=range(60), codec="libx264", *, pictures_from=0, **container_options):
+def record(
+    path,
+    numbers=range(60),
+    codec="libx264",
+    *,
+    pictures_from=0,
+    b_frames=0,
+    format=None,
+    **container_options,
+):
     """At 25 frames a second, with a key frame in every 10. Each is shown at its number's time."""
-    with av.open(str(path), "w", options=container_options) as container:
+    with av.open(str(path), "w", format, options=container_options) as container:
         video = container.add_stream(codec, 25, _OPTIONS.get(codec, {}))
         context = video.codec_context
         context.width, context.height, context.gop_size = 192, 160, 10
         context.bit_rate = 600_000
+        if b_frames:
+            context.max_b_frames = b_frames
         for number in numbers:
             frame = av.VideoFrame.from_ndarray(numbered(pictures_from + number), format="rgb24")
             frame.pts, frame.time_base = number, Fraction(1, 25)

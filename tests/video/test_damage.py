@@ -45,6 +45,7 @@ def test_ruined_packets_keep_their_numbers(device, tmp_path, positions, byte):
         ("a.mkv", "ffv1", 12),
         ("a.flv", "libx264", 0),
         ("a.flv", "libx264", 1),
+        ("a.flv", "flv", 0),
     ],
 )
 def test_a_zeroed_packet_is_not_passed_over(tmp_path, name, codec, position):
@@ -55,6 +56,64 @@ def test_a_zeroed_packet_is_not_passed_over(tmp_path, name, codec, position):
     shown, error = read(path)
     assert "is damaged" in error
     assert shown.items() >= same(range(21, 30)).items()
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_b_frames_that_are_lost_with_the_first_packet_keep_their_numbers(tmp_path, name):
+    path = record(tmp_path / name, range(30), "mpeg4", b_frames=2)
+    with av.open(path) as container:
+        packet = next(container.demux(video=0))
+    overwrite(path, path.read_bytes().index(bytes(packet)), packet.size)
+    shown, error = read(path)
+    assert "frames 0 to 2 are missing" in error
+    assert shown.items() >= same(range(20, 30)).items()
+
+
+def test_any_one_block_of_a_wmv_may_be_lost(tmp_path):
+    path = record(tmp_path / "a.wmv", range(30), "wmv2")
+    whole, blocks = path.read_bytes(), sorted({at for at, _, n in packets_of(path) if n < 15})
+    for start in blocks:
+        path.write_bytes(whole)
+        overwrite(path, start, 3200)
+        shown, error = read(path)
+        assert "missing" in error
+        assert shown.items() >= same(range(20, 30)).items()
+
+
+@pytest.mark.parametrize("position", [8, 9, 12])
+def test_a_zeroed_packet_of_a_transport_stream_is_no_pause(tmp_path, position):
+    path = record(tmp_path / "a.ts", range(30))
+    (start, _, _), (end, _, _) = packets_of(path)[position : position + 2]
+    overwrite(path, start - 188, end - start + 188)
+    shown, error = read(path)
+    assert "missing" in error
+    assert shown.items() >= same(range(20, 30)).items()
+
+
+@pytest.mark.parametrize("codec", ["libx264", "flv"])
+def test_frames_after_a_cut_in_an_flv_keep_their_numbers(tmp_path, codec):
+    path = record(tmp_path / "a.flv", range(40), codec)
+    whole, packets = path.read_bytes(), packets_of(path)
+    for position in (10, 12):
+        start, (end, size, _) = packets[position][0] + 40, packets[position + 3]
+        path.write_bytes(whole[:start] + whole[end + size - 10 :])
+        shown, error = read(path)
+        assert "missing" in error
+        assert shown.items() >= same(range(30, 40)).items()
+
+
+def test_a_small_cut_in_an_avi_is_reported(tmp_path):
+    path = record(tmp_path / "a.avi", range(12), "msmpeg4")
+    whole, (start, size, _) = path.read_bytes(), packets_of(path)[5]
+    path.write_bytes(whole[: start - 8] + whole[start + size + size % 2 :])
+    assert "was cut short" in read(path)[1]
+
+
+def test_an_avi_that_was_written_to_a_pipe_is_whole(tmp_path):
+    path = tmp_path / "a.avi"
+    with path.open("wb") as file:
+        record(f"pipe:{file.fileno()}", range(12), "mpeg4", format="avi")
+    assert read(path) == (same(range(12)), None)
 
 
 def test_the_error_names_the_frames(tmp_path):

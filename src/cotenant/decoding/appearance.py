@@ -18,6 +18,9 @@ _FULL_RANGE = 2
 # Pixels that are nearly square come from rounding in a resize, and absurd ones from a bad tag.
 _LEAST_STRETCH, _MOST_STRETCH = 1.01, 8
 
+Orientation = tuple[int, bool]  # quarter turns anticlockwise, and whether a mirroring follows
+UPRIGHT = 0, False
+
 
 @dataclass(frozen=True)
 class Appearance:
@@ -40,14 +43,13 @@ class Appearance:
             frame.format.name,
             _LUMA_SHARES.get(frame.colorspace, BT601),
             frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj"),
-            *_orientation(frame),
+            *(orientation_of(frame) or UPRIGHT),
         )
 
     def within(self, video: av.VideoStream) -> "Appearance":
         """With what FFmpeg tells only on the stream."""
-        codec, hdr = video.codec_context, None
-        if codec.color_trc in tuple(Transfer):
-            hdr = Hdr(Transfer(codec.color_trc), _GAMUTS.get(codec.color_primaries, FROM_BT2020))
+        codec = video.codec_context
+        hdr = hdr_of(codec.color_primaries, codec.color_trc)
         aspect = float(video.sample_aspect_ratio or codec.sample_aspect_ratio or 1)
         is_stretched = _LEAST_STRETCH < max(aspect, 1 / aspect) <= _MOST_STRETCH
         fits = self.width * aspect * self.height <= MAX_FRAME_PIXELS
@@ -68,6 +70,11 @@ class Appearance:
         return layout.mirrored() if self.is_mirrored else layout
 
 
+def hdr_of(primaries: int, transfer: int) -> Hdr | None:
+    is_hdr = transfer in tuple(Transfer)
+    return Hdr(Transfer(transfer), _GAMUTS.get(primaries, FROM_BT2020)) if is_hdr else None
+
+
 @functools.lru_cache(maxsize=64)
 def yuv_layout(
     look: Appearance,
@@ -82,12 +89,12 @@ def yuv_layout(
     )
 
 
-def _orientation(frame: av.VideoFrame) -> tuple[int, bool]:
-    """Quarter turns anticlockwise, and whether a mirroring follows them."""
+def orientation_of(frame: av.VideoFrame) -> Orientation | None:
+    """None if the frame carries no tag."""
     # `frame.side_data` would tie the frame into a cycle, which only the collector frees.
     matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
-        return 0, False
+        return None
     # The stored (x, y) is shown at (a x + c y, b x + d y).
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
     is_mirrored = a * d < b * c

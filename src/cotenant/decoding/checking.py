@@ -13,7 +13,7 @@ from cotenant.decoding.zeros import has_zeroed_slice
 from cotenant.device.stream import Stream
 
 # Their packets are never all zeros, yet a decoder may pass over such a one in silence.
-_NEVER_ZERO = frozenset({"av1", "ffv1", "h264", "hevc", "mpeg1video", "mpeg2video"})
+_NEVER_ZERO = frozenset({"av1", "ffv1", "flv1", "h264", "hevc", "mpeg1video", "mpeg2video"})
 _LEAST_BYTES = 3  # less is the filler that stands for a dropped frame in AVI
 
 

@@ -2,12 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import av
 import numpy as np
 
-from cotenant.decoding.appearance import Appearance, yuv_layout
+from cotenant.decoding.appearance import (
+    UPRIGHT,
+    Appearance,
+    Orientation,
+    orientation_of,
+    yuv_layout,
+)
 from cotenant.device.stream import Stream
 from cotenant.vision.picture import MAX_FRAME_PIXELS, Layout, Picture, Plane
 
@@ -26,6 +33,7 @@ class Decoder(ABC):
 
     name: str
     sees_damage = False  # it fails on a ruined packet, and `is_flawed` tells of lesser damage
+    has_held_a_turn = False  # for a frame that lacks the tag, so one pass must read them all
 
     @abstractmethod
     def decode(self, packet: Any) -> Sequence[Any]:
@@ -54,15 +62,23 @@ class SoftwareDecoder(Decoder):
         """`with_tags` adds to a frame's appearance what only its container tells."""
         self._codec, self._stream, self._with_tags = codec, stream, with_tags
         self._last: tuple[object, Appearance] | None = None
-        # A stream may change its size at any frame, long after it was checked.
-        self._codec.options = {**self._codec.options, "max_pixels": str(MAX_FRAME_PIXELS)}
+        self._turn: Orientation = UPRIGHT
+        self._turned_key_frames = 0
+        self._held_turns: dict[int, Orientation] = {}  # by the ids of the latest frames
+        self._codec.options = self._codec.options | {
+            "max_pixels": str(MAX_FRAME_PIXELS),  # the size may change long after it was checked
+            "flags": "+unaligned",  # or FFmpeg crops less on the left than the stream says
+        }
 
     @staticmethod
     def of(video: av.VideoStream, stream: Stream) -> "SoftwareDecoder":
         return SoftwareDecoder(video.codec_context, stream, lambda look: look.within(video))
 
     def decode(self, packet: Any) -> Sequence[Any]:
-        return self._codec.decode(packet)
+        frames = self._codec.decode(packet)
+        if self._codec.name in ("h264", "hevc"):
+            self._hold_turns(frames)
+        return frames
 
     def timestamp(self, frame: Any) -> int | None:
         return frame.pts
@@ -87,10 +103,24 @@ class SoftwareDecoder(Decoder):
         layout = yuv_layout(look, planes, chroma_shift or (1, 1), has_low_bytes=size == 2)
         return Picture(self._stream.send(np.concatenate(buffers)), layout)
 
+    def _hold_turns(self, frames: Sequence[Any]) -> None:
+        """FFmpeg tags only the frame that carries a turn, and tells nothing of the turn's end."""
+        self._held_turns.clear()
+        for frame in frames:
+            if turn := orientation_of(frame):
+                self._turn = turn
+                self._turned_key_frames += frame.key_frame
+            elif frame.key_frame and self._turned_key_frames > 1:  # each would have repeated it
+                self._turn, self._turned_key_frames = UPRIGHT, 0
+            elif self._turn != UPRIGHT:
+                self._held_turns[id(frame)], self.has_held_a_turn = self._turn, True
+
     def _look_of(self, frame: Any) -> Appearance:
-        """The tags are slow to read, so that is done only when one of the quick ones changes."""
+        """Some tags are slow to read, so that is done only when a quick one changes."""
         colours = frame.format.name, frame.colorspace, frame.color_range
-        key = frame.width, frame.height, frame.rotation, colours
+        turns, is_mirrored = self._held_turns.get(id(frame)) or orientation_of(frame) or UPRIGHT
+        key = frame.width, frame.height, turns, is_mirrored, colours
         if self._last is None or self._last[0] != key:
-            self._last = key, self._with_tags(Appearance.of(frame))
+            look = replace(Appearance.of(frame), quarter_turns=turns, is_mirrored=is_mirrored)
+            self._last = key, self._with_tags(look)
         return self._last[1]

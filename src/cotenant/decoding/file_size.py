@@ -8,23 +8,27 @@ from typing import BinaryIO
 _HEAD_BYTES = 1 << 16
 _EBML, _SEGMENT = bytes.fromhex("1a45dfa3"), bytes.fromhex("18538067")
 _ASF = uuid.UUID("75b22630-668e-11cf-a6d9-00aa0062ce6c").bytes_le
-_ASF_PROPERTIES = uuid.UUID("8cabdca1-a947-11cf-8ee4-00c00c205365").bytes_le
+ASF_PROPERTIES = uuid.UUID("8cabdca1-a947-11cf-8ee4-00c00c205365").bytes_le
 _ASF_IS_BROADCAST = 1
+_UNKNOWN_RIFF_SIZE = 0x7FFF0000  # or more, from one that writes to a pipe
 _FLV_SIZE = b"\x00\x08filesize\x00"
 
 
 def declared_bytes(file: BinaryIO) -> int | None:
-    """Of Matroska, WMV and FLV. None for others, and where the writer could not go back to say."""
+    """Of Matroska, WMV, FLV and AVI. None for others, and where the writer could not say."""
     head = file.read(_HEAD_BYTES)
     if head.startswith(_EBML) and (start := head.find(_SEGMENT) + len(_SEGMENT)) > len(_SEGMENT):
         length, size = _ebml_size(head[start : start + 8])
         return start + length + size if size else None
-    if head.startswith(_ASF) and 0 < (start := head.find(_ASF_PROPERTIES)) < len(head) - 92:
+    if head.startswith(_ASF) and 0 < (start := head.find(ASF_PROPERTIES)) < len(head) - 92:
         size, flags = struct.unpack_from("<40xQ40xI", head, start)
         return None if flags & _ASF_IS_BROADCAST else size or None
     if head.startswith(b"FLV") and 0 < (start := head.find(_FLV_SIZE)) < len(head) - 20:
         (stated,) = struct.unpack_from(">d", head, start + len(_FLV_SIZE))
         return int(stated) if 0 < stated < 2**53 else None
+    if head.startswith(b"RIFF") and head[8:12] == b"AVI ":
+        size = int.from_bytes(head[4:8], "little")  # which some writers take to include these 8
+        return size if 0 < size < _UNKNOWN_RIFF_SIZE else None
     return None
 
 

@@ -10,11 +10,15 @@ from typing import Any
 
 import av
 
+from cotenant.decoding.asf import COUNTED_TO, ReadBytes, frame_count_at
+
 _STAMPS_KEPT = 1024  # more than lie between two key frames
 _TIGHTLY_PACKED = frozenset({"matroska", "asf", "flv"})
 _FRAMING_BYTES = 48  # the most that such a format puts round a packet
+_FLV_FRAMING_BYTES = 24
 _AVI_CHUNK_HEADER_BYTES = 8
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
+_MOST_SEARCHED = 1 << 24
 _FLAG_REACH = 3  # a parser may put the flag for lost bytes this many packets early
 _SHORTEST_SEGMENT_SECONDS = 0.3
 
@@ -24,9 +28,15 @@ NEARBY_FRAMES = 16  # the furthest that a codec moves a frame from its place
 
 class Packets:
     def __init__(
-        self, video: Any, frame_rate: float, *, may_lack_segments: Callable[[], bool]
+        self,
+        video: Any,
+        frame_rate: float,
+        *,
+        may_lack_segments: Callable[[], bool],
+        read_bytes: ReadBytes,
     ) -> None:
-        self._video, self._may_lack_segments = video, may_lack_segments
+        self._video, self._read_bytes = video, read_bytes
+        self._may_lack_segments = may_lack_segments
         self.format: str = video.container.format.name.partition(",")[0]
         # AVI stamps packets in the order of decoding, which FFmpeg mends for older codecs only.
         self.is_shuffled = self.format == "avi" and video.codec_context.name in ("h264", "hevc")
@@ -36,7 +46,11 @@ class Packets:
         self.breaks = collections.deque[int](maxlen=_STAMPS_KEPT)  # stamps near lost bytes
         self.end_seconds = 0.0  # of any stream, except in MP4
         self.ends_in_mid_packet = False
+        self.lost_at_start = 0  # frames, where the container counts them
+        self._last: Any = None
+        self._framing_bytes = _FLV_FRAMING_BYTES if self.format == "flv" else _FRAMING_BYTES
         self._position = self._bytes_since = self._block_bytes = self._entry = self._shift = 0
+        self._payload_since = 0
         self._dts: int | None = None
         self._since_flag = _FLAG_REACH + 1
         self._longest_step = GAP_PERIODS * self.period_ticks
@@ -80,13 +94,16 @@ class Packets:
             end_seconds = ((stamp or 0) + (packet.duration or 0)) * ticks[packet.stream_index]
             self.end_seconds = max(self.end_seconds, end_seconds)
             self.ends_in_mid_packet = packet.is_corrupt
-            self._bytes_since += packet.size + _FRAMING_BYTES
+            self._bytes_since += packet.size + self._framing_bytes
+            self._payload_since += packet.size
             if packet.stream_index == index:
                 yield packet
 
     def _loss_check(self) -> Callable[[Any], bool]:
         if self.format == "avi":
             return self._follows_indexed_packets
+        if self.format == "asf":
+            return lambda packet: self._follows_stray_bytes(packet) | self._skips_a_count(packet)
         has_alpha = "alpha_mode" in map(str.lower, self._video.metadata)  # kept beside its packets
         is_tight = self.format in _TIGHTLY_PACKED and not has_alpha
         return self._follows_stray_bytes if is_tight else self._follows_lost_packets
@@ -97,10 +114,27 @@ class Packets:
         if distance <= 0:  # several may share one place
             return False
         slack = distance - self._bytes_since if self._position else 0
+        overlaps = bool(self._position) and distance < self._payload_since
         if self.format == "asf" and self._position:  # which tells only the block that it begins in
             self._block_bytes = math.gcd(self._block_bytes, distance)
-        self._position, self._bytes_since = packet.pos, 0
+        self._position, self._bytes_since, self._payload_since = packet.pos, 0, 0
+        if self.format == "flv":  # whose packets lie end to end, so a cut shows either way
+            return slack > 0 or overlaps
         return slack > self._block_bytes + _FRAMING_BYTES
+
+    def _skips_a_count(self, packet: Any) -> bool:
+        """One lost block of ASF leaves no more bytes unexplained than padding does."""
+        last, self._last = self._last, packet
+        if last is None:
+            lost = (frame_count_at(packet, self._read_bytes) or 1) - 1
+            # A piece of a broadcast begins at any count, but its time does not agree.
+            if abs((packet.dts or 0) / self.period_ticks - lost) <= 2:
+                self.lost_at_start = lost
+            return False
+        if (packet.dts or 0) - (last.dts or 0) <= GAP_PERIODS * self.period_ticks:
+            return False
+        before, count = (frame_count_at(each, self._read_bytes) for each in (last, packet))
+        return before is not None and count is not None and (count - before) % COUNTED_TO > 1
 
     def _follows_indexed_packets(self, packet: Any) -> bool:
         """AVI's stamps only count the packets that were found, so they are put right here."""
@@ -123,13 +157,16 @@ class Packets:
         if packet.dts is None:
             return False
         last, self._dts = self._dts, packet.dts
-        is_out_of_step = False
+        is_out_of_step, distance = False, 0
         if self.format == "mpegts" and packet.pos:
             distance, self._position = packet.pos - (self._position or packet.pos), packet.pos
             is_out_of_step = all(distance % size for size in _TRANSPORT_PACKET_BYTES)
         step = 0 if last is None else packet.dts - last
         if step <= GAP_PERIODS * self.period_ticks:
             return False
+        if distance > 0:  # zeros leave the rest in step, and the flag may not tell of them
+            passed = self._read_bytes(self._position - distance, min(distance, _MOST_SEARCHED))
+            is_out_of_step = is_out_of_step or bytes(max(_TRANSPORT_PACKET_BYTES)) in passed
         if self.format != "hls" or not packet.is_keyframe:
             self._longest_step = max(self._longest_step, step)
             # Where two files were joined there is a flag too, but then a key frame follows.

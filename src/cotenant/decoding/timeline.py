@@ -95,18 +95,26 @@ class Timeline:
     def _begin(self, stamp: int, failures: int) -> None:
         earlier = [each for each in self._packets.stamps if each is not None and 0 <= each < stamp]
         lost = earlier if failures else []
-        self.origin = min(lost, default=stamp) - round(self._lead_seconds / self._tick_seconds)
-        self._hole = range(min(lost), stamp + 1) if lost else None
-        self._skip(len(lost) + round(self._lead_seconds / self.period))
+        lead_seconds = self._lead_seconds + self._packets.lost_at_start * self.period
+        start = min(lost, default=stamp)
+        self.origin = start - round(lead_seconds / self._tick_seconds)
+        self._hole = range(start, stamp + 1) if lost else None
+        # Only MP4 is sure to have shown us every packet that belongs before this frame.
+        by_time = round((stamp - start) / self._packets.period_ticks)
+        count = len(lost) if self._packets.format == "mov" else max(len(lost), by_time)
+        self._skip(count + round(lead_seconds / self.period))
 
     def _count_missing(self, last: int, stamp: int) -> int:
         packets = self._packets
         # In a whole file too, a packet may give no frame: a second field, or one that is hidden.
         count = _count_between(packets.stamps, last, stamp) if self._is_damaged else 0
+        room = round((stamp - last) / packets.period_ticks) - 1
+        if packets.format == "flv":  # where a cut may leave a stamp of stray bytes
+            count = min(count, max(room, 0))
         margin = NEARBY_FRAMES * packets.period_ticks
         is_broken = any(last - margin < each < stamp + margin for each in packets.breaks)
         if is_broken and (stamp - last) * self._tick_seconds < _LONGEST_HOLE_SECONDS:
-            count = max(count, round((stamp - last) / packets.period_ticks) - 1)
+            count = max(count, room)
         return count
 
     def _skip(self, count: int) -> None:

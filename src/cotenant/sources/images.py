@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from PIL import Image, UnidentifiedImageError
 from cotenant.data.frame import Frame
 from cotenant.data.reader import EVERY_FRAME, Reader
 from cotenant.data.source import Source
-from cotenant.decoding.images import as_shown
+from cotenant.decoding.deep_colour import deep_tiff, with_all_bits
+from cotenant.decoding.images import as_shown, hdr_tag
 from cotenant.device.stream import Stream
 from cotenant.errors import SourceError
 from cotenant.vision.picture import Picture
@@ -81,27 +83,27 @@ class Images(Reader):
                 for index in of_file:
                     number = self._pages[index].number
                     try:
-                        image = image or opened.enter_context(_open(path))
-                        pixels = self._pixels(image, number)
+                        image = image or opened.enter_context(_open_any(path))
+                        pixels, hdr = self._pixels(image, path, number), hdr_tag(image, path)
                     except Exception as error:  # Pillow's plugins raise every kind
                         page = f"page {number + 1} of " if number else ""
                         faults.append(
                             f"Cannot read {page}the image {path}: {_reason(path, error)}."
                         )
                         continue
-                    yield Frame(
-                        self, index, index / self.frame_rate, Picture.of_rgb(pixels, stream)
-                    )
+                    data, layout = Picture.of_rgb(pixels, stream)
+                    picture = Picture(data, replace(layout, hdr=hdr) if hdr else layout)
+                    yield Frame(self, index, index / self.frame_rate, picture)
         if len(faults) > _FAULTS_NAMED:
             faults[_FAULTS_NAMED:] = [f"Nor can {len(faults) - _FAULTS_NAMED} more be read."]
         if faults:
             raise SourceError("\n".join(faults) + " Check the file, or save it again.")
 
-    def _pixels(self, image: Image.Image, page_number: int) -> Any:
+    def _pixels(self, image: Image.Image, path: Path, page_number: int) -> Any:
         if page_number:
             image.seek(page_number)
         self.check_size(*image.size)
-        return as_shown(image)
+        return as_shown(with_all_bits(image, path))
 
 
 @functools.cache
@@ -114,6 +116,15 @@ def _formats() -> dict[str, str]:
 def _open(path: Path) -> Image.Image:
     usable = set(_formats().values())
     return Image.open(path, formats=[name for name in Image.ID if name in usable])
+
+
+def _open_any(path: Path) -> Image.Image:
+    try:
+        return _open(path)
+    except UnidentifiedImageError:
+        if image := deep_tiff(path):
+            return image
+        raise
 
 
 def _is_image(path: Path) -> bool:

@@ -13,7 +13,7 @@ from av.container import InputContainer
 from cotenant.data.frame import Frame
 from cotenant.data.kept_packets import PacketKeeper
 from cotenant.data.reader import EVERY_FRAME, Reader
-from cotenant.decoding.appearance import Appearance
+from cotenant.decoding.appearance import Appearance, orientation_of
 from cotenant.decoding.checking import CheckingDecoder
 from cotenant.decoding.decoder import Decoder, ZeroedPacket
 from cotenant.decoding.nvdec import NvdecDecoder, NvdecError
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 # Only these have an index by which a stamp leads to one frame. MPEG-TS may hold a stamp twice.
 _SEEKABLE = frozenset({"mov", "matroska", "avi"})
+_UNKNOWN_COUNT = 1 << 30  # the frames that FFmpeg declares in an AVI that it writes to a pipe
 _SPARE_SECONDS = 0.25  # by which a whole recording may fall short of its stated length
 
 
@@ -57,6 +58,10 @@ class Recording(Reader):
         """Whether a gap in a playlist's time, at the packet last read, may be a missing segment."""
         return True
 
+    def read_bytes(self, position: int, count: int) -> bytes:
+        """Part of the file, beside the pass that is reading it. Empty if that cannot be done."""
+        return b""
+
     def known_faults(self) -> list[str]:
         """Clauses for the error at its end, on what is wrong that the packets do not show."""
         return []
@@ -65,13 +70,18 @@ class Recording(Reader):
         with self.open_video() as video:
             decoder = CheckingDecoder(video, CPU.stream())
             packets, timeline = self._timeline(video, decoder)
-            first = next(_decoded(packets, decoder, timeline), None)
+            frames = _decoded(packets, decoder, timeline)
+            first = next(frames, None)
             if first is None:
                 raise SourceError(f"{self.name} has no frames. It may be cut short: copy it again.")
             self._look, self._lacks_start = Appearance.of(first), timeline.index > 0
             self._origin = timeline.origin
-            self._can_seek = packets.format in _SEEKABLE and not packets.is_shuffled
             self.frame_size = self._look.within(video).shown_size
+            if orientation_of(first):  # the next has it too, if it is the container's
+                next(frames, None)
+            self._is_turned_within = decoder.has_held_a_turn
+            is_plain = not (packets.is_shuffled or self._is_turned_within)
+            self._can_seek = packets.format in _SEEKABLE and is_plain
 
     def read(self, stream: Stream, wanted: range = EVERY_FRAME) -> Generator[Frame, None, None]:
         if isinstance(stream, CudaStream):
@@ -100,9 +110,11 @@ class Recording(Reader):
             keeper, origin = PacketKeeper.of(video) if self.keeps_packets else None, None
             faults = []
             for frame in _decoded(packets, decoder, timeline, keeper):
-                if keeper:
+                if decoder.has_held_a_turn:  # a clip's packets might lack it
+                    origin = None
+                elif keeper:
                     origin = keeper.origin_of(decoder.timestamp(frame), timeline.seconds)
-                if not timeline.is_in_order:
+                if decoder.has_held_a_turn or not timeline.is_in_order:
                     self._can_seek = False
                 if timeline.index in wanted:
                     picture = decoder.picture(frame)
@@ -140,14 +152,21 @@ class Recording(Reader):
     def _hardware_decoder(self, video: Any, stream: CudaStream) -> Decoder:
         if self._lacks_start:
             raise NvdecError("its first frames are missing")
+        if self._is_turned_within:
+            raise NvdecError("its frames say how they are turned, which NVDEC does not tell")
         return NvdecDecoder(video.codec_context, self._look.within(video), stream)
 
     def _timeline(self, video: Any, decoder: Decoder) -> tuple[Packets, Timeline]:
         self.check_size(video.codec_context.width, video.codec_context.height)
         rate = video.guessed_rate or video.average_rate
         self.frame_rate = float(rate) if rate else self.frame_rate
-        self.frame_count = video.frames or None
-        packets = Packets(video, self.frame_rate, may_lack_segments=self.may_lack_segments)
+        self.frame_count = video.frames if 0 < video.frames < _UNKNOWN_COUNT else None
+        packets = Packets(
+            video,
+            self.frame_rate,
+            may_lack_segments=self.may_lack_segments,
+            read_bytes=self.read_bytes,
+        )
         if decoder.sees_damage:
             return packets, Timeline(packets, self.lead_seconds)
         return packets, BlindTimeline(packets, self._origin)
@@ -170,11 +189,11 @@ class Recording(Reader):
         ending = f"is cut short: it ends after {count} frames"
         reached, declared = max(seconds, packets.end_seconds), 0.0
         spare = 2 * timeline.period
-        if count < video.frames:  # as in a whole file too, if an edit list hides some
+        if count < video.frames < _UNKNOWN_COUNT:  # in a whole file too, if an edit list hides some
             # For AVI, FFmpeg scales the duration to what is left.
             ticks = video.frames if packets.format == "avi" else video.duration or 0
             declared = ticks * packets.tick_seconds
-        elif self.states_its_length(packets.format):
+        elif packets.format != "avi" and self.states_its_length(packets.format):
             declared = (video.container.duration or 0) / av.time_base
             spare = max(spare, _SPARE_SECONDS)
             if packets.format == "hls":  # whose stamps start anywhere

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import av
 from av.container import InputContainer
@@ -15,6 +15,8 @@ from cotenant.decoding.file_size import broken_at, declared_bytes
 from cotenant.errors import SourceError
 from cotenant.sources.recording import Recording
 from cotenant.vision.picture import Picture
+
+Found = TypeVar("Found")
 
 
 class VideoFile(Recording):
@@ -52,6 +54,9 @@ class VideoFile(Recording):
     def states_its_length(self, format_name: str) -> bool:
         return self._inspect(declared_bytes) is not None
 
+    def read_bytes(self, position: int, count: int) -> bytes:
+        return self._inspect(lambda file: os.pread(file.fileno(), count, position)) or b""
+
     def known_faults(self) -> list[str]:
         declared = self._inspect(declared_bytes) or 0
         if declared > (size := self._inspect(lambda file: file.seek(0, os.SEEK_END)) or declared):
@@ -63,7 +68,7 @@ class VideoFile(Recording):
         # The protocol is named so that a colon in the file's name is not taken for one.
         return av.open(f"file:{self._path}", "r", **LENIENT_METADATA)
 
-    def _inspect(self, measure: Callable[[BinaryIO], int | None]) -> int | None:
+    def _inspect(self, measure: Callable[[BinaryIO], Found]) -> Found | None:
         try:
             with self._path.open("rb") as file:
                 return measure(file)
