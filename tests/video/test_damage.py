@@ -95,8 +95,8 @@ def test_frames_after_a_cut_in_an_flv_keep_their_numbers(tmp_path, codec):
     path = record(tmp_path / "a.flv", range(40), codec)
     whole, packets = path.read_bytes(), packets_of(path)
     for position in (10, 12):
-        start, (end, size, _) = packets[position][0] + 40, packets[position + 3]
-        path.write_bytes(whole[:start] + whole[end + size - 10 :])
+        start, end = packets[position][0], packets[position + 3][0]
+        path.write_bytes(whole[: start - 10] + whole[end - 40 :])  # 30 bytes are left over
         shown, error = read(path)
         assert "missing" in error
         assert shown.items() >= same(range(30, 40)).items()
