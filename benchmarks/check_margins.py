@@ -75,7 +75,9 @@ def report(original: OnnxModel, frames: list[av.VideoFrame], device: str, backen
             pairs = [(candidate(inputs), reference(inputs)) for _, inputs in group]
             found = sorted((largest_difference(*pair) for pair in pairs), key=lambda d: -d.error)
             whole = max(relative_error(a[name], e[name]) for a, e in pairs for name in e)
-            margins = " ".join(f"{FP16.tolerance / max(d.error, 1e-5):.1f}" for d in found)
+            margins = " ".join(
+                "-" if d.is_blind else f"{FP16.tolerance / max(d.error, 1e-5):.1f}" for d in found
+            )
             print(f"  {kind:7} margin {margins}; plain norm {whole:.2%}; {found[0]}", flush=True)
 
 

@@ -8,10 +8,11 @@ from support.graphs import write_onnx
 
 import cotenant
 from cotenant.backends.tensorrt import metadata
-from cotenant.backends.tensorrt.builder import parse
+from cotenant.backends.tensorrt.builder import EngineRecipe, parse
 from cotenant.backends.tensorrt.library import tensorrt
 from cotenant.device.gpu import gpu
 from cotenant.graph.onnx_model import OnnxModel
+from cotenant.tensors import ShapeRange
 
 DOUBLING = "g (float[N,4] x) => (float[N,4] y) { y = Add(x, x) }"
 MANY_NAMES = repr(dict(enumerate(np.random.default_rng(0).random(1000).astype(str).tolist())))
@@ -92,3 +93,12 @@ def test_metadata_that_was_left_behind_is_missed(tmp_path):
     assert metadata.read(engine, name) == {"names": MANY_NAMES}
     assert metadata.read(engine, metadata.as_network_name({"a": "é"})) == {"a": "é"}
     assert metadata.read(engine, "Unnamed Network 0") == {}
+
+
+@pytest.mark.gpu
+def test_an_engine_with_a_profile_of_one_size_takes_an_empty_batch(tmp_path):
+    model = OnnxModel.read(write_onnx(tmp_path / "m.onnx", DOUBLING))
+    with gpu() as device:
+        plan = EngineRecipe(model, {"x": ShapeRange.exactly((8, 4))}).build(device)
+    (tmp_path / "m.engine").write_bytes(plan)
+    assert cotenant.load(tmp_path / "m.engine")(np.zeros((0, 4), np.float32))["y"].shape == (0, 4)

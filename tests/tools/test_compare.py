@@ -187,3 +187,15 @@ def test_layers_go_on_past_the_first_difference(tmp_path):
     found = compare(changed, original, device="cpu", layers=True)
     assert found.to_dict()["divergences"] == ["b", "y"]
     assert "Neg" in str(found)
+
+
+def test_lists_with_no_objects_must_share_a_faint_box(tmp_path):
+    corners = np.random.default_rng(0).uniform(0, 500, (20, 2))
+    rows = np.c_[corners, corners + 50, np.linspace(0.1, 0.01, 20), np.zeros(20)][None]
+    text = "g (float[1] x) => (float[1,20,6] y) { z = Sub(x, x) y = Add(rows, z) }"
+    reference, same, moved = (
+        write_onnx(tmp_path / f"{number}.onnx", text, rows=np.float32(rows + shift))
+        for number, shift in enumerate([0, 0, [20, 20, 20, 20, 0, 0]])
+    )
+    assert compare(same, reference, tolerance=0.02).passed
+    assert "finds no objects" in compare(moved, reference, tolerance=0.02).problems[0]

@@ -30,13 +30,16 @@ def _as_empty_batch(runner: Runner, inputs: Tensors) -> Tensors | None:
     None unless the size shows in the first axis of every output, and in no other.
     """
     empty = [name for name, array in inputs.items() if array.shape[:1] == (0,)]
-    fewer = 2  # a model may squeeze away an axis of 1
+    counts = [2, 3]  # a model may squeeze away an axis of 1
     for allowed in filter(None, map(runner.shape_ranges.get, empty)):
-        fewer = max(min(fewer, allowed.largest[0] - 1), allowed.smallest[0], 1)
-        if fewer >= allowed.largest[0]:
-            return None
+        fewer = max(min(counts[0], allowed.largest[0] - 1), allowed.smallest[0], 1)
+        counts = [fewer, min(fewer + 1, allowed.largest[0])]
+    # Where it takes only one size, its outputs must declare what a second would show.
+    are_rows = all(s.shape[:1] == (None,) and None not in s.shape[1:] for s in runner.outputs)
+    if counts[0] == counts[1] and not are_rows:
+        return None
     row_shapes = []
-    for rows in (fewer, fewer + 1):
+    for rows in counts:
         padded = dict(inputs)
         for name in empty:
             padded[name] = runner.stream.empty((rows, *inputs[name].shape[1:]), inputs[name].dtype)

@@ -23,7 +23,7 @@ class SharedBatches:
         ends = list(itertools.accumulate(len(next(iter(call.values()))) for call in calls))
         count, is_on_host = ends[-1], isinstance(next(iter(calls[0].values())), np.ndarray)
         with self._residency.locked() as runner, runner.stream as stream:
-            has_graphs = count and isinstance(runner, GraphRunner) and runner.is_capturable
+            has_graphs = isinstance(runner, GraphRunner) and runner.is_capturable
             size = next((each for each in self.sizes if has_graphs and each >= count), count)
             joined = _joined(calls, size, runner)
             outputs = self._residency.run_checked(joined)

@@ -55,7 +55,11 @@ class VideoFile(Recording):
         return self._inspect(declared_bytes) is not None
 
     def read_bytes(self, position: int, count: int) -> bytes:
-        return self._inspect(lambda file: os.pread(file.fileno(), count, position)) or b""
+        def read(file: BinaryIO) -> bytes:
+            file.seek(position)
+            return file.read(count)
+
+        return self._inspect(read) or b""
 
     def known_faults(self) -> list[str]:
         declared = self._inspect(declared_bytes) or 0

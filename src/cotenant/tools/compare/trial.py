@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from cotenant.errors import InputError, ModelError, UsageError
-from cotenant.graph.agreement import output_errors, why_blind
+from cotenant.graph.agreement import largest_difference, output_errors, why_blind
 from cotenant.graph.onnx_model import remark_on_randomness
 from cotenant.graph.tensor_error import EXACT, FP16, INT8, Rounding, whole_error
 from cotenant.tools.compare.differences import Comparison, TensorError
@@ -33,7 +33,7 @@ class Trial:
         with contextlib.closing(candidate), contextlib.closing(reference):
             for sample, inputs in samples:
                 pairs = self._run(inputs, notes)
-                blindness.append(why_blind(reference.outputs))
+                blindness.append(self._why_blind(pairs))
                 if (error := self._tally(tallies, pairs, sample)) > worst_error:
                     worst_error, worst_sample, worst_inputs = error, sample, inputs
             if self.compares_layers and len(blindness) > 1:
@@ -88,6 +88,14 @@ class Trial:
                 "Generated inputs can exaggerate rounding, or hide an overflow. Try real ones."
             )
         return pairs
+
+    def _why_blind(self, pairs: Mapping[str, str]) -> str:
+        if why := why_blind(self.reference.outputs):
+            return why
+        expected = {name: self.reference.outputs[theirs] for name, theirs in pairs.items()}
+        rounding = self._rounding(self.gate.tolerance)
+        found = largest_difference(self.candidate.outputs, expected, rounding)
+        return found.what if found.is_blind else ""
 
     def _tally(
         self, tallies: dict[str, OutputTally], pairs: Mapping[str, str], sample: str
