@@ -2,11 +2,9 @@
 
 import collections
 import functools
-import logging
-import math
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import get_args
 
 from cotenant.data.frame import Frame
@@ -15,33 +13,24 @@ from cotenant.device.stream import CPU
 from cotenant.errors import UsageError
 from cotenant.runtime.cursor import Cursor
 from cotenant.runtime.heap import HeapTrimmer
-from cotenant.runtime.in_step import Pace, check_one_clock
-from cotenant.runtime.memory import (
-    MOST_OPEN_FILES,
-    check_cameras_fit,
-    check_fit_in_step,
-    decoder_bytes,
-)
+from cotenant.runtime.in_step import check_one_clock
+from cotenant.runtime.memory import MOST_OPEN_FILES, check_cameras_fit, check_fit_in_step
+from cotenant.runtime.opener import Opener
 from cotenant.runtime.outlet import InboxOutlet, ShedCounts
+from cotenant.runtime.pacer import Pacer
 from cotenant.runtime.queues import Inbox
 from cotenant.runtime.source_errors import SourceErrors
 from cotenant.runtime.stage import Plan
 from cotenant.runtime.threads import ThreadGroup
 from cotenant.tracing import BusyTime
 
-log = logging.getLogger(__name__)
-
 MAX_SOURCES = 512
 
 _FRAMES_PER_TURN = 8
-_REMINDER_SECONDS = 30.0
 
 
 class Feeder:
-    """A few files are open at once, and take turns on a few threads. The rest wait unopened.
-
-    Sources that are to be in step are all open, and none is read far ahead of the slowest.
-    """
+    """Each paced source has a thread. The files that are open take turns on a few others."""
 
     def __init__(
         self,
@@ -52,22 +41,21 @@ class Feeder:
         errors: SourceErrors,
         room_bytes: float,
     ) -> None:
-        self._errors, device = errors, plan.device
+        self._inbox, self._threads, self._errors = inbox, threads, errors
         self.busy = BusyTime("decode", threads=0)
         self.shed: ShedCounts = {cause: collections.Counter() for cause in get_args(ShedCause)}
-        self._inbox, self._threads, self._device, self._wanted = inbox, threads, device, wanted
+        self._opener = Opener(plan.device, wanted, room_bytes, in_step=plan.in_step)
         self._turn_frames = min(plan.frames_per_batch, _FRAMES_PER_TURN)
-        self._most_workers = (os.cpu_count() or 1) if device is CPU else MOST_OPEN_FILES
+        self._most_workers = (os.cpu_count() or 1) if plan.device is CPU else MOST_OPEN_FILES
         self._lock = threading.RLock()  # a signal handler may call `stop` while it is held
-        self._pace = Pace() if plan.in_step else None
         self._moved = threading.Condition(self._lock)  # the pace, or what is wanted
+        self._pacer = (
+            Pacer(self._moved, _FRAMES_PER_TURN, self._is_wanted) if plan.in_step else None
+        )
         self._readers: dict[str, Reader] = {}  # those that have not ended
         self._unwanted: set[str] = set()
         self._files: collections.deque[Cursor] = collections.deque()
-        self._unopened: collections.deque[Reader] = collections.deque()
-        self._open_bytes: dict[str, int] = {}  # what each source at work takes of the room
-        self._room_bytes, self.most_open_bytes = room_bytes, 0
-        self._open_files = self._most_open_files = self._workers = 0
+        self._room_bytes, self._workers = room_bytes, 0
         self._decoders: dict[str, str] = {}  # of the sources that have ended
         self._reconnects: collections.Counter[str] = collections.Counter()
         self._heap = HeapTrimmer()
@@ -84,11 +72,11 @@ class Feeder:
             if self._is_stopped:
                 return False
             check_source_count(len(self._readers) + 1)
-            if self._pace:
+            if self._pacer:
                 check_one_clock([*self._readers.values(), reader])
             if self._is_started:
                 check_cameras_fit([*self._readers.values(), reader], self._room_bytes)
-                if self._pace:
+                if self._pacer:
                     check_fit_in_step([*self._readers.values(), reader], self._room_bytes)
                 self._launch([reader])  # its thread cannot retire it while we hold the lock
             self._readers[reader.name] = reader
@@ -126,44 +114,38 @@ class Feeder:
             current = collections.Counter({each.name: each.reconnects for each in self.readers()})
             return dict(self._reconnects + current)
 
+    @property
+    def most_open_bytes(self) -> int:
+        return self._opener.most_open_bytes
+
+    def _is_wanted(self, reader: Reader) -> bool:
+        return reader.name not in self._unwanted
+
     def _launch(self, readers: Sequence[Reader]) -> None:
         for reader in readers:
-            if self._pace:
-                self._pace.begin(reader)
+            if self._pacer:
+                self._pacer.begin(reader)
             if reader.is_paced:
-                serve = functools.partial(self._serve_paced, self._open(reader))
+                serve = functools.partial(self._serve_paced, self._opener.open(reader))
                 self._threads.start(f"live-{reader.short_name}", serve)
-            else:
-                self._unopened.append(reader)
-        # Equal shifts, or files of one length would leave a last few to keep the card half idle.
-        count = self._open_files + len(self._unopened)
-        self._most_open_files = math.ceil(count / max(math.ceil(count / MOST_OPEN_FILES), 1))
-        self._open_what_fits()
+        self._opener.line_up([reader for reader in readers if not reader.is_paced])
+        self._start_files()
         self._moved.notify_all()
 
-    def _open_what_fits(self) -> None:
-        while self._unopened and (self._pace or self._open_files < self._most_open_files):
-            needed = sum(self._open_bytes.values()) + decoder_bytes(self._unopened[0])
-            if self._open_files and needed > self._room_bytes and not self._pace:
-                return
-            self._files.append(self._open(self._unopened.popleft()))
-            self._open_files += 1
-            if self._workers < min(self._most_workers, self._open_files):
+    def _start_files(self) -> None:
+        for cursor in self._opener.open_what_fits():
+            self._files.append(cursor)
+            if self._workers < min(self._most_workers, self._opener.open_files):
                 self._threads.start(f"decode-{self._workers}", self._serve_files)
                 self._workers += 1
                 self.busy.threads = max(self.busy.threads, self._workers)
-
-    def _open(self, reader: Reader) -> Cursor:
-        self._open_bytes[reader.name] = decoder_bytes(reader)
-        self.most_open_bytes = max(self.most_open_bytes, sum(self._open_bytes.values()))
-        return Cursor(reader, self._device, self._wanted)
 
     def _serve_files(self) -> None:
         try:
             while cursor := self._next_file():
                 is_done = True
                 try:
-                    if cursor.reader.name not in self._unwanted:
+                    if self._is_wanted(cursor.reader):
                         with self.busy.span():
                             self._put(cursor.read(self._turn_frames))
                         is_done = cursor.is_over
@@ -182,46 +164,24 @@ class Feeder:
     def _take_file(self) -> Cursor | None:
         """None tells the worker to end."""
         with self._lock:
-            while self._pace and self._files:
-                if due := self._due(self._files):
-                    self._files.remove(due)
-                    return due
-                self._moved.wait()
+            if self._pacer and (due := self._pacer.take_due(self._files)):
+                return due
             if self._files:
                 return self._files.popleft()
             self._workers -= 1
             return None
 
-    def _due(self, cursors: Iterable[Cursor]) -> Cursor | None:
-        """The first that is at most a turn ahead of the slowest source, or that is to be closed."""
-        assert self._pace
-        slowest = self._pace.slowest()
-        for cursor in cursors:
-            name, lead = cursor.reader.name, _FRAMES_PER_TURN / cursor.reader.frame_rate
-            if self._pace.reached(name) <= slowest + lead or name in self._unwanted:
-                return cursor
-        return None
-
-    def _wait_until_due(self, cursor: Cursor) -> None:
-        with self._moved:
-            if not self._moved.wait_for(lambda: self._due([cursor]), _REMINDER_SECONDS):
-                log.warning("%s is waiting for the other sources to catch up.", cursor.reader.name)
-                self._moved.wait_for(lambda: self._due([cursor]))
-
     def _put(self, frames: list[Frame], *, is_urgent: bool = False) -> None:
         self._inbox.put(frames, is_urgent=is_urgent)
-        if self._pace:
-            with self._moved:
-                self._pace.note(frames)
-                self._moved.notify_all()
+        if self._pacer:
+            self._pacer.note(frames)
 
     def _serve_paced(self, cursor: Cursor) -> None:
-        def is_wanted() -> bool:
-            return cursor.reader.name not in self._unwanted
+        is_wanted = functools.partial(self._is_wanted, cursor.reader)
 
         def put_in_turn(frame: Frame) -> None:
-            if self._pace:
-                self._wait_until_due(cursor)
+            if self._pacer:
+                self._pacer.wait_until_due(cursor)
             self._inbox.wait_for_room()
             self._put([frame], is_urgent=True)
 
@@ -238,12 +198,11 @@ class Feeder:
             cursor.close()
         finally:
             with self._lock:
-                del self._readers[reader.name], self._open_bytes[reader.name]
-                self._open_files -= not reader.is_paced
+                del self._readers[reader.name]
+                self._opener.note_closed(reader)
                 self._unwanted.discard(reader.name)
-                if self._pace:
-                    self._pace.end([reader.name])
-                    self._moved.notify_all()
+                if self._pacer:
+                    self._pacer.end(reader)
                 self._decoders[reader.name] = reader.decoder
                 if reader.reconnects:
                     self._reconnects[reader.name] += reader.reconnects
@@ -253,7 +212,7 @@ class Feeder:
                 if not self._readers and (self._is_stopped or not self._stays_open):
                     self._is_stopped = True
                     self._inbox.finish()
-                self._open_what_fits()
+                self._start_files()
         if not self._is_stopped:
             self._heap.trim_if_due()
 
