@@ -1,5 +1,6 @@
 """The processes that read cameras."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -42,6 +43,25 @@ def test_a_crash_costs_one_reconnect_and_parts_the_cameras(cpu_squares, monkeypa
             wait_until(lambda: run.summary().reconnects == {"a": 1, "b": 1})
             assert len(set(helpers_of()) - others) == 2
     assert set(helpers_of()) <= others
+
+
+def test_a_frozen_helper_is_reported_ended_and_replaced(cpu_squares, monkeypatch, caplog):
+    monkeypatch.setattr(helpers, "SILENCE_SECONDS", 1)
+    others = set(helpers_of())
+    with HttpCamera() as camera, Collector(cpu_squares.run(f"{camera.url}/live.ts")) as seen:
+        wait_until(lambda: seen.results)
+        (frozen,) = set(helpers_of()) - others
+        frozen.suspend()
+        wait_until(lambda: seen.run.summary().reconnects)
+        assert not frozen.is_running()
+    assert "is down: the process that read it froze" in caplog.text
+
+
+def test_a_helper_with_nothing_to_send_is_not_taken_for_frozen(monkeypatch):
+    heard = []
+    monkeypatch.setattr(helpers._Helper, "_sort", lambda _, messages: heard.append(messages))
+    with contextlib.closing(helpers._Helper(1)):
+        wait_until(lambda: sum(map(len, heard)) > 1)
 
 
 def test_they_serve_a_script_with_no_guard_and_end_when_it_is_killed(tmp_path, request):

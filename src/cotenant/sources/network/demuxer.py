@@ -34,6 +34,7 @@ from cotenant.vision.picture import MAX_FRAME_PIXELS
 _GATHER_SECONDS = 0.004  # between writes, each of which wakes the pipeline's process
 _WATCH_SECONDS = 0.1
 _CLOSING_SECONDS = 0.5
+_HEARTBEAT = -1, None  # for no connection: it shows only that this process is not frozen
 _FORMATS_WITHOUT_STAMPS = frozenset({"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"})
 
 _outbox: queue.SimpleQueue[tuple[int, object]] = queue.SimpleQueue()
@@ -75,6 +76,7 @@ def _watch_for_silence(receivers: dict[int, "_Receiver"]) -> None:
     """FFmpeg's own timeout is held off by anything that a server sends, with pictures or not."""
     while True:
         time.sleep(_WATCH_SECONDS)
+        _outbox.put(_HEARTBEAT)
         for receiver in list(receivers.values()):
             if time.monotonic() > receiver.silent_at:
                 receiver.end(Outage("the stream fell silent"))
