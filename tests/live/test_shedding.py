@@ -12,7 +12,7 @@ from support.clips import scene, write_clip
 from cotenant.data.rate_limit import RateLimit
 from cotenant.sources.network.disposable import disposal_test, is_disposable_h264
 from cotenant.sources.network.messages import Packet
-from cotenant.sources.network.shedding import TAKE, Shedder
+from cotenant.sources.network.shedding import TAKE, Shedder, Strain, Verdict
 
 RATE = 30
 NETWORKS = {  # when the frame that was filmed at each time arrives
@@ -125,6 +125,29 @@ def test_the_full_rate_returns_with_the_next_key_frame():
     cameras = [Camera(NETWORKS["steady"], 30 if number < 2 else 20) for number in range(8)]
     simulate(cameras, decoder_rate=120)
     assert all(18 * RATE < max(each.shed["decoder"]) < 21 * RATE for each in cameras[:2])
+
+
+def verdict_on_key_frame(strain, arrived_at, now, resumed_at=0.0):
+    shedder = Shedder(RateLimit(None), RATE, is_patient=True, is_recorded=False, strain=strain)
+    packet = Packet(b"x", 0, 1 / RATE, arrived_at, is_keyframe=True, is_disposable=False)
+    shedder.meet(packet, 0, now, resumed_at)
+    return shedder.judge(packet, now, has_room=True, is_newest=True)
+
+
+def test_a_skip_makes_all_the_cameras_of_that_decoder_strict_for_a_while():
+    shared, skip = Strain(), Verdict(is_decoded=False, shed_for="decoder")
+    assert verdict_on_key_frame(shared, 97.1, 100) == TAKE
+    assert verdict_on_key_frame(shared, 96.9, 100) == skip
+    assert verdict_on_key_frame(None, 100, 101) == TAKE  # it has a decoder of its own
+    assert verdict_on_key_frame(shared, 108.8, 109) == TAKE
+    assert verdict_on_key_frame(shared, 108.7, 109) == skip
+    assert verdict_on_key_frame(shared, 118, 118.9) == skip  # each skip begins the 10 s again
+    assert verdict_on_key_frame(shared, 128, 129) == TAKE
+
+
+def test_time_for_which_the_process_stood_still_is_not_the_decoders_fault():
+    assert verdict_on_key_frame(None, 90, 100, resumed_at=99.9) == TAKE
+    assert verdict_on_key_frame(None, 90, 100).shed_for == "decoder"
 
 
 @pytest.mark.parametrize(("max_fps", "decoded"), [(10, 600), (1, 49), (0.5, 49)])
