@@ -65,6 +65,17 @@ def test_what_is_redacted_is_not_published(server, tmp_path):
             assert not any(map(white_count, wait_until(lambda: watch(server))))
 
 
+def test_a_frozen_publisher_does_not_hang_the_run(tmp_path, monkeypatch):
+    (frozen := tmp_path / "frozen.py").write_text("import time; time.sleep(100)")
+    monkeypatch.setattr("cotenant.outputs.rtsp_video._PUBLISHER", frozen)
+    monkeypatch.setattr("cotenant.outputs.rtsp_video._FROZEN_SECONDS", 0.1)
+    clip = write_clip(tmp_path / "door.mp4", [scene()])
+    url = f"rtsp://127.0.0.1:{free_port()}/door#wait=1"
+    with square_pipeline(tmp_path) as pipeline, pytest.raises(cotenant.OutputError) as caught:
+        pipeline.run(clip, out=url).wait()
+    assert caught.match("the process that publishes it has ended")
+
+
 def test_frames_that_were_never_published_fail_the_run(tmp_path):
     clip = write_clip(tmp_path / "door.mp4", [scene(n) for n in range(5)])
     url = f"rtsp://site:hunter2@127.0.0.1:{free_port()}/door#wait=1"

@@ -1,6 +1,7 @@
 """The annotated video, published to an RTSP server."""
 
 import io
+import math
 import pickle
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import av
 
+from cotenant.children import Watchdog
 from cotenant.data.batch import Batch
 from cotenant.data.result import FrameResult
 from cotenant.device.stream import Device
@@ -19,6 +21,7 @@ from cotenant.outputs.target import Target, explained
 from cotenant.outputs.url_options import UrlOptions
 
 _PUBLISHER = Path(__file__).with_name("rtsp_publisher.py")
+_FROZEN_SECONDS = 20.0  # longer than the publisher waits for a server that does not answer
 
 
 class RtspVideo(BufferedSink):
@@ -58,9 +61,11 @@ class RtspVideo(BufferedSink):
             publisher = self._publisher or self._start_publisher()
             assert publisher.stdin
             assert publisher.stdout
+            self._watchdog.seconds_left = _FROZEN_SECONDS
             publisher.stdin.write(messages[0])
             publisher.stdin.flush()
             answer = publisher.stdout.readline().decode()
+            self._watchdog.seconds_left = math.inf
         except OSError:
             answer = ""
         if not answer:
@@ -73,7 +78,9 @@ class RtspVideo(BufferedSink):
     def disconnect(self) -> None:
         publisher, self._publisher = self._publisher, None
         if publisher:
+            self._watchdog.seconds_left = _FROZEN_SECONDS
             publisher.communicate()
+            self._watchdog.close()
 
     def _encode(self, result: FrameResult, frame: av.VideoFrame, device: Device) -> None:
         if self._encoder is None:
@@ -96,6 +103,7 @@ class RtspVideo(BufferedSink):
         self._publisher = publisher = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
         )
+        self._watchdog = Watchdog(publisher, math.inf)
         assert publisher.stdin
         pickle.dump((self.url.address.geturl(), self._size, TIME_BASE), publisher.stdin)
         return publisher

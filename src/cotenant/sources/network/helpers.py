@@ -12,7 +12,7 @@ import threading
 import time
 from typing import Any
 
-from cotenant.children import start_child
+from cotenant.children import Watchdog, start_child
 from cotenant.lifetime import SharedThread, join_unless_parked
 from cotenant.locks import ForkAwareLock
 from cotenant.sources.network import demuxer
@@ -33,7 +33,6 @@ _COMPANY_SIZES = (32, 4, 1)
 _PIPE_BYTES = 1 << 20
 _STARTING_SECONDS = 30.0  # for its imports, on a busy machine
 _ENDING_SECONDS = 1.0
-_WATCH_SECONDS = 0.25
 _STALL_SECONDS = 1.0  # if packets are older when they are read, this process has stood still
 
 _helpers: list[_Helper] = []  # those with a camera
@@ -112,7 +111,6 @@ class _Helper:
         self.size, self.seat_count, self.has_ended = size, 0, False
         self._lines: dict[int, Line] = {}
         self._numbers, self._telling = itertools.count(), threading.RLock()
-        self._patience_seconds, self._has_frozen = _STARTING_SECONDS, False
         # Pipes leave nothing behind, and keep the cameras' passwords off any command line.
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": _PIPE_BYTES}
         try:
@@ -122,9 +120,9 @@ class _Helper:
                 self._process = start_child(demuxer.serve, **pipes)
         except OSError as error:
             raise Outage(f"the process to read it cannot start ({error.strerror})") from None
+        self._watchdog = Watchdog(self._process, _STARTING_SECONDS)
         self._thread = SharedThread(target=self._listen, name="cotenant-receive", daemon=True)
         self._thread.start()
-        SharedThread(target=self._kill_if_frozen, name="cotenant-watch", daemon=True).start()
 
     def connect(self, request: Connect) -> Line:
         with self._telling:
@@ -156,21 +154,13 @@ class _Helper:
         with self._process.stdout as pipe, contextlib.suppress(Exception):
             while True:  # until it ends, or writes what is no message
                 self._sort(pickle.load(pipe))
-                self._patience_seconds = SILENCE_SECONDS
+                self._watchdog.seconds_left = SILENCE_SECONDS
+        self._watchdog.close()
         self._process.kill()
         self._process.wait()
         with self._telling:
             self.has_ended = True
             self._end_lines()
-
-    def _kill_if_frozen(self) -> None:
-        """It counts its own waits, so time for which this process stood still is not blamed."""
-        while self._thread.is_alive():
-            self._thread.join(_WATCH_SECONDS)
-            self._patience_seconds -= _WATCH_SECONDS
-            if self._patience_seconds < 0:
-                self._has_frozen = True
-                self._process.kill()
 
     def _sort(self, messages: list[tuple[int, Any]]) -> None:
         lines = [self._lines.get(number) for number, _ in messages]
@@ -190,6 +180,7 @@ class _Helper:
             news.set()
 
     def _end_lines(self) -> None:
-        fate = "froze" if self._has_frozen else f"ended with the status {self._process.returncode}"
+        status = self._process.returncode
+        fate = "froze" if self._watchdog.has_killed else f"ended with the status {status}"
         end = End(Outage(f"the process that read it {fate}"))
         self._sort([(number, end) for number in self._lines])
