@@ -3,14 +3,16 @@
 import base64
 import os
 import signal
+import time
 
 import pytest
 from support.receivers import Broker, WebhookReceiver
 from support.servers import free_port, make_certificate, wait_until
-from support.sinks import outputs_for, write_all
+from support.sinks import event_batch, outputs_for, write_all
 from support.site import run_through_outage
 
 import cotenant
+from cotenant.sources.blank import Blank
 
 
 def frames_of(events):
@@ -148,6 +150,26 @@ def test_a_wrong_url_is_explained_before_any_work(url, message):
         outputs_for(url.format(free_port()))
 
 
+@pytest.mark.parametrize("returns", [False, True])
+def test_the_events_of_a_removed_camera_wait_for_as_long_as_the_run_lasts(returns):
+    outputs = outputs_for(f"http://127.0.0.1:{(port := free_port())}/{{source}}#wait=1")
+    (last := event_batch(0)).ended_sources = {"door": None}
+    outputs.write(last)
+    if returns:
+        outputs.add_source(Blank("door", "door"))
+        write_all(outputs, [1])
+    else:
+        time.sleep(1.6)  # past `wait`, and the try that follows it
+    (sink,) = outputs.sinks()
+    assert wait_until(lambda: sink.problem) == "Connection refused"
+    with WebhookReceiver(port=port) as receiver:
+        wait_until(lambda: not sink.waiting_count)
+        outputs.write(cotenant.Batch())
+        assert len(outputs.sinks()) == returns
+        outputs.close()
+    assert frames_of(receiver.accepted) == [0, 1][: 1 + returns]
+
+
 def test_every_event_arrives_though_receivers_go_down_and_cameras_come_and_go(tmp_path):
     found = run_through_outage(tmp_path, 1)
     assert {each["source"] for each in found.raised} == {"front", "back", "side"}
@@ -156,3 +178,5 @@ def test_every_event_arrives_though_receivers_go_down_and_cameras_come_and_go(tm
         arrived = [each for each in found.by_mqtt if each["source"] == name]
         assert arrived == [each for each in found.raised if each["source"] == name]
     assert found.lost_frame_count == 0
+    assert found.health["status"] == "degraded"
+    assert any(target.endswith("/site/side") for target in found.health["problems"])

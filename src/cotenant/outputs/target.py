@@ -46,6 +46,11 @@ class TargetSink(Sink):
     def open(self, run: RunView) -> None:
         self._run = run
 
+    @property
+    def waiting_count(self) -> int:
+        """How many messages have yet to reach a server."""
+        return 0
+
     def begin_closing(self) -> None:
         """No more will be written. A sink that waits for a server starts its wait, and returns."""
 

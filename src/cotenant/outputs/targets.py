@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 from cotenant.data.batch import Batch
@@ -30,6 +31,7 @@ from cotenant.writing import FileClaims, StrPath
 log = logging.getLogger(__name__)
 
 Output = StrPath | Sink
+_AnySink = TypeVar("_AnySink", bound=Sink)
 
 _BY_SUFFIX: dict[str, type[TargetSink]] = {
     ".jsonl": JsonLines,
@@ -64,8 +66,11 @@ class Outputs:
         self._run: RunView | None = None
         self._shared: list[Sink] = [self._pruner] if self._pruner else []
         self._for_each_source: list[tuple[str, bool]] = []  # targets, and if they are for events
-        self._by_source: dict[str, list[Sink]] = {}
-        self._draining: list[TargetSink] = []  # of sources that have ended while cameras go on
+        self._by_source: dict[str, list[TargetSink]] = {}
+        # Of sources that have ended while cameras go on: those that still hold results for a
+        # server, by their targets, and those that are closing.
+        self._undelivered: dict[str, TargetSink] = {}
+        self._draining: list[TargetSink] = []
         self._source_count = 0
         self._cut_short: set[str] = set()  # the sources that the user has stopped
         self._without_results: list[TargetSink] = []  # of sources that were read to their end
@@ -89,7 +94,7 @@ class Outputs:
         with self._adding:
             for shared in tuple(self._shared):
                 shared.accept(reader)
-            own: list[Sink] = []
+            own: list[TargetSink] = []
             for text, is_for_events in self._for_each_source:
                 if self._source_count and _PLACEHOLDER not in text:
                     raise UsageError(
@@ -101,6 +106,8 @@ class Outputs:
                 if own[-1].picture_interval_seconds is not None and not reader.has_pictures:
                     raise UsageError(f"{text} needs pictures. Name the video that was detected in.")
             self._source_count += 1
+            # A camera that returns takes up its old buffer, so that its results stay in order.
+            own = [self._undelivered.pop(sink.target.text, sink) for sink in own]
             if own:
                 self._by_source[reader.name] = own
             if self._run:
@@ -108,7 +115,8 @@ class Outputs:
                     self._open(sink, self._run)
 
     def sinks(self) -> list[Sink]:
-        return [*self._shared, *(sink for own in list(self._by_source.values()) for sink in own)]
+        own = [sink for sinks in list(self._by_source.values()) for sink in sinks]
+        return [*self._shared, *own, *self._undelivered.values()]
 
     def open(self, run: RunView) -> None:
         self._run = run
@@ -124,7 +132,7 @@ class Outputs:
                 self._write(self._by_source.get(source, []), part)
                 if part.ended_sources:
                     self._end(source, has_failed=part.ended_sources[source] is not None)
-            if self._draining:
+            if self._undelivered or self._draining:
                 self._close_drained()
 
     def note_stopped(self, readers: Iterable[Reader]) -> None:
@@ -141,7 +149,7 @@ class Outputs:
     def close(self) -> None:
         with self._writing:
             sinks = [*self.sinks(), *self._draining]
-            self._shared, self._by_source, self._draining = [], {}, []
+            self._shared, self._by_source, self._undelivered, self._draining = [], {}, {}, []
             self._without_results.clear()
             _close_all(sinks)
             error, self._late_error = self._late_error, None
@@ -158,7 +166,7 @@ class Outputs:
             if isinstance(sink, TargetSink):
                 sink.rotate()
 
-    def _write(self, sinks: list[Sink], batch: Batch) -> None:
+    def _write(self, sinks: list[_AnySink], batch: Batch) -> None:
         for sink in tuple(sinks):
             try:
                 sink.write(batch)
@@ -175,7 +183,9 @@ class Outputs:
         sinks = self._by_source.pop(source, [])
         is_live = self._run and self._run.has_live_source()
         if is_live:  # the cameras must not wait for a server that is down
-            self._draining += _begin_closing(sinks)
+            waiting = [sink for sink in sinks if sink.waiting_count]
+            self._undelivered |= {sink.target.text: sink for sink in waiting}
+            self._draining += _begin_closing([sink for sink in sinks if sink not in waiting])
             self._close_drained()
         else:
             _close_all(sinks)
@@ -187,6 +197,10 @@ class Outputs:
             self._write_empty()
 
     def _close_drained(self) -> None:
+        for text, sink in list(self._undelivered.items()):
+            # `add_source` may take it back meanwhile.
+            if not sink.waiting_count and self._undelivered.pop(text, None) is sink:
+                self._draining += _begin_closing([sink])
         for sink in [each for each in self._draining if not each.is_draining]:
             self._draining.remove(sink)
             try:
@@ -202,7 +216,7 @@ class Outputs:
         log.warning("%s", error)
         self._late_error = self._late_error or error
 
-    def _sink_for(self, text: str, is_for_events: bool) -> Sink:
+    def _sink_for(self, text: str, is_for_events: bool) -> TargetSink:
         kind = _kind_of(text)
         if is_for_events and not kind.serves_events:
             raise UsageError(
