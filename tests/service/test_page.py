@@ -8,12 +8,12 @@ from PIL import Image
 from support.browser import SCREENS, fits, started_browser
 from support.clips import scene
 from support.servers import HttpCamera, wait_until
-from support.service import served
+from support.service import LINE, served
 from support.squares import write_detector
 
 import cotenant
 from cotenant.pipeline.file import tomllib
-from cotenant.service import views
+from cotenant.service import pictures, views
 
 MARKUP = '<img src=x onerror="document.title=1">'
 HURRY = "{ const wait = setTimeout; setTimeout = (work, ms) => wait(work, ms / 4); }"
@@ -149,6 +149,22 @@ def test_each_card_keeps_to_its_source(visit, squares):
             shown = Image.open(io.BytesIO(card.locator("img").screenshot())).convert("RGB")
             color = shown.getpixel((shown.width // 2, shown.height - 10))
             assert np.argmax(color) == np.argmax(colors[card.locator("h3").inner_text()])
+
+
+def test_the_page_keeps_up_while_its_pictures_are_slow_to_draw(visit, squares, camera, monkeypatch):
+    draw, may_draw = pictures._jpeg, threading.Event()
+    monkeypatch.setattr(pictures, "_jpeg", lambda *both: may_draw.wait(60) and draw(*both))
+    lines = {f"line-{number}": LINE for number in range(8)}  # more than a browser's connections
+    with served(squares, cotenant.Source(camera, lines=lines)) as client:
+        wait_until(lambda: client.get("/api/events"))
+        page = visit(client.run.page_url)
+        try:
+            newest = until(page, "#events li").first.get_attribute("data-key")
+            until(page, f"#events li:first-child:not([data-key='{newest}'])")
+            assert page.is_hidden("#notice")
+        finally:
+            may_draw.set()
+        until(page, "#events img:visible")
 
 
 def test_a_run_that_stalls_freezes_or_ends_does_not_look_live(visit, squares, monkeypatch):

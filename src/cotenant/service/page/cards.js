@@ -1,5 +1,5 @@
 // A card for each source, with those in trouble first.
-import { send, sourcePath } from "./api.js";
+import { address, send, sourcePath } from "./api.js";
 import { attempt, find, keepChildren, setBadge, setText } from "./dom.js";
 import { openEditor } from "./editor.js";
 import { showPicture } from "./pictures.js";
@@ -45,7 +45,8 @@ function update(card, source, { isStale, silentSeconds }) {
   const age = source.picture_age_seconds + silentSeconds;
   setText(find(".age", card), hasPicture ? `Picture from ${duration(age)} ago` : "No picture");
   find(".age", card).hidden = hasPicture && state === "up" && age < OLD_SECONDS;
-  if (hasPicture && !silentSeconds) showPicture(find("img", card), source);
+  const url = address(`/page/${source.key}.jpg`, { frame: source.pictured_frame });
+  if (hasPicture && !silentSeconds) showPicture(find("img", card), url);
   overlay(card);
 }
 

@@ -1,6 +1,7 @@
 // The latest events, newest first, with their pictures.
 import { address, read } from "./api.js";
 import { find, html, keepChildren } from "./dom.js";
+import { showPicture } from "./pictures.js";
 import { clock, duration } from "./words.js";
 
 const SHOWN = 20;
@@ -12,20 +13,16 @@ export async function refreshEvents() {
   keepChildren(find("#events ol"), events.reverse(), {
     key: (event) => `${event.event_id} ${event.number}`,
     make: rowFor,
+    update: (row, { picture }) => picture && showPicture(find("img", row), address(picture)),
   });
 }
 
 function rowFor(event) {
   const when = event.timestamp ? clock(new Date(event.timestamp)) : `at ${event.time_seconds.toFixed(1)} s`;
   const [what, where] = [sentence(event), `${event.source} · ${when}`];
-  const button = html("button", { "aria-label": "Enlarge the picture" });
+  const button = html("button", { "aria-label": "Enlarge the picture" }, html("img", { alt: "", hidden: "" }));
   button.disabled = !event.picture;
-  if (event.picture) {
-    const image = html("img", { alt: "", loading: "lazy", src: address(event.picture) });
-    image.onerror = () => image.remove();
-    button.onclick = () => enlarge(image.src, `${what}, ${where}`);
-    button.append(image);
-  }
+  button.onclick = () => enlarge(address(event.picture), `${what}, ${where}`);
   return html("li", {}, button, html("div", {}, what, html("small", {}, where)));
 }
 

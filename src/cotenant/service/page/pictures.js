@@ -1,13 +1,11 @@
-// Fetches the cards' pictures: only those on the screen, and a few at a time.
+// Fetches the pictures of cards and events: only those on the screen, and a few at a time.
 // A browser has six connections to a server, and the status must not wait behind pictures.
-import { address } from "./api.js";
 
 const AT_ONCE = 3;
 const waiting = new Map(); // the newest address for each image, longest waiting first
 const loading = new Set();
 
-export function showPicture(image, source) {
-  const url = address(`/page/${source.key}.jpg`, { frame: source.pictured_frame });
+export function showPicture(image, url) {
   if (image.dataset.url !== url && isOnScreen(image.parentElement)) {
     waiting.set(image, url);
     loadNext();
@@ -19,7 +17,7 @@ function loadNext() {
     if (loading.size >= AT_ONCE) return;
     if (loading.has(image)) continue;
     waiting.delete(image);
-    load(image, url);
+    if (image.isConnected && image.dataset.url !== url) load(image, url);
   }
 }
 
@@ -38,8 +36,10 @@ async function load(image, url) {
 }
 
 function replace(image, jpeg, url) {
-  URL.revokeObjectURL(image.src);
-  image.src = URL.createObjectURL(jpeg);
+  const local = URL.createObjectURL(jpeg);
+  const release = () => URL.revokeObjectURL(local);
+  image.src = local;
+  image.decode().then(release, release);
   image.dataset.url = url;
   image.hidden = false;
 }
