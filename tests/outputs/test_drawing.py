@@ -1,16 +1,21 @@
+import functools
 import io
 
 import av
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 from support.clips import decode, mean_difference, scene, write_clip
+from support.servers import HttpCamera
+from support.sinks import outputs_for
 from support.squares import square_pipeline
 
-from cotenant import Batch, Frame, Objects
+from cotenant import Batch, Frame, Objects, Sink, Source
 from cotenant.device.selection import choose_device
 from cotenant.outputs import annotator, h264
 from cotenant.sources.blank import Blank
+from cotenant.vision import canvas, painting, polygons
 from cotenant.vision.drawing import Outline
 from cotenant.vision.picture import Layout, Picture
 
@@ -125,3 +130,28 @@ def test_a_video_is_encoded_whether_or_not_nvenc_starts(monkeypatch):
         container.mux(encoder.video.encode())
     with av.open(io.BytesIO(content.getvalue())) as container:
         assert len(list(container.decode(video=0))) == 3
+
+
+class Viewer(Sink):
+    picture_interval_seconds = 0.0
+
+    def write(self, batch):
+        pass
+
+
+def test_painting_is_compiled_before_a_camera_is_read(tmp_path, monkeypatch):
+    used = set()
+
+    def note(name, kernel, *arguments):
+        used.add((name, *map(numba.typeof, arguments)))
+        kernel(*arguments)
+
+    for module, name in (canvas, "_convert"), (painting, "_paint"), (polygons, "_fill"):
+        monkeypatch.setattr(module, name, functools.partial(note, name, getattr(module, name)))
+    outputs_for(Viewer()).close()
+    compiled, used = used, set()
+    with HttpCamera() as camera, square_pipeline(tmp_path) as pipeline:
+        source = Source(f"{camera.url}/live.ts", lines={"door": [(80, 0), (80, 200)]})
+        pipeline.run(source, frames=range(2), out=tmp_path / "b.mp4").wait()
+    assert len(used) == 3
+    assert used == compiled

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import av
+import numpy as np
 
 from cotenant.data.result import FrameResult
-from cotenant.device.stream import Device
+from cotenant.device.stream import CPU, Device
 from cotenant.outputs.chores import Chores
 from cotenant.outputs.h264 import video_frame
+from cotenant.vision.canvas import painted_rgb, rgb_picture
+from cotenant.vision.marks import masked
 
 _FRAMES_IN_FLIGHT = 8
 
@@ -42,6 +45,14 @@ class Annotator:
 
     def _pass_on(self, result: FrameResult, painted: Future[_Painted]) -> None:
         self._encode(result, *painted.result())
+
+
+def compile_painting() -> None:
+    """After an install this takes seconds, for which a camera would not wait."""
+    picture = rgb_picture(np.zeros((2, 2, 3), np.uint8))
+    marks = [masked([[(0, 0), (2, 0), (0, 2)]], (0, 0, 0))]
+    painted_rgb(CPU.stream(), picture, marks)
+    video_frame(picture, marks)
 
 
 def _painted(result: FrameResult) -> _Painted:

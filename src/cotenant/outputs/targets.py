@@ -12,6 +12,7 @@ from urllib.parse import quote
 from cotenant.data.batch import Batch
 from cotenant.data.reader import Reader
 from cotenant.errors import OutputError, UsageError, check_choice, urls
+from cotenant.outputs.annotator import compile_painting
 from cotenant.outputs.coco_results import CocoResults
 from cotenant.outputs.csv_table import CsvTable
 from cotenant.outputs.event_files import EventFiles
@@ -159,6 +160,8 @@ class Outputs:
     def _open(self, sink: Sink, run: RunView) -> None:
         if isinstance(sink, TargetSink):
             sink.detector_labels = self.detector_labels
+        if sink.picture_interval_seconds is not None and run.has_live_source():
+            compile_painting()
         sink.open(run)
 
     def _rotate(self) -> None:
