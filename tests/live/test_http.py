@@ -1,7 +1,10 @@
+import gc
 import itertools
 import socket
 import time
+import weakref
 
+import av
 import numpy as np
 import pytest
 from support.clips import mean_difference, scene
@@ -63,6 +66,25 @@ def test_a_stream_that_ends_is_opened_again(squares):
         wait_until(lambda: seen.run.summary().problems)
         camera.is_up = True
         wait_until(lambda: seen.run.summary().reconnects, 5)
+
+
+@pytest.mark.parametrize("fault", ["hang-up", "decoding"])
+def test_an_outage_frees_its_decoder_at_once(cpu_squares, monkeypatch, request, fault):
+    decode, decoders, is_broken = SoftwareDecoder.decode, weakref.WeakSet(), False
+
+    def decode_and_note(decoder, packet):
+        decoders.add(decoder)
+        if is_broken:
+            raise av.BugError(0, "it broke")
+        return decode(decoder, packet)
+
+    monkeypatch.setattr(SoftwareDecoder, "decode", decode_and_note)
+    gc.disable()  # in a long run, a full collection is rare
+    request.addfinalizer(gc.enable)
+    with HttpCamera() as camera, Collector(cpu_squares.run(f"{camera.url}/live.ts")) as seen:
+        wait_until(lambda: seen.results)
+        camera.is_up = is_broken = fault == "decoding"
+        wait_until(lambda: not decoders, 5)
 
 
 def test_silent_cameras_do_not_hold_up_the_others(cpu_squares, clip):

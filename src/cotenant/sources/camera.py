@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import copy
 import logging
 import os
 import random
@@ -211,7 +212,8 @@ class Camera(Reader):
                 self._tries_hardware = footage.count > 1
                 raise Outage(str(error).rstrip(".")) from None
         if line.end and line.end.error and not (self._interrupted.is_set() or footage.is_over):
-            raise line.end.error
+            # The line's own would form a cycle with its traceback, and keep the decoder alive.
+            raise copy.copy(line.end.error)
 
     def _await_format(self, line: Line, footage: Footage) -> VideoFormat | None:
         while not self._interrupted.is_set():

@@ -30,7 +30,10 @@ def play(playback: Playback, device: Device) -> None:
         own.play_round()
     if not outcome.done():
         outcome = _join_group(playback, device)
-    outcome.result()
+    try:
+        outcome.result()
+    finally:
+        del outcome  # or its error's traceback forms a cycle, which keeps the decoder alive
 
 
 def _join_group(playback: Playback, device: Device) -> concurrent.futures.Future[None]:
