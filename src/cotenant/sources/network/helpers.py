@@ -12,7 +12,7 @@ import threading
 import time
 from typing import Any
 
-from cotenant.children import start_child
+from cotenant.children import Watchdog, start_child
 from cotenant.lifetime import SharedThread, join_unless_parked
 from cotenant.locks import ForkAwareLock
 from cotenant.sources.network import demuxer
@@ -25,12 +25,13 @@ from cotenant.sources.network.messages import (
     Taken,
     VideoFormat,
 )
-from cotenant.sources.network.outages import Outage
+from cotenant.sources.network.outages import SILENCE_SECONDS, Outage
 
-# How many cameras share a helper. After each crash they move to smaller company, so that one
-# which keeps crashing it ends up alone.
+# How many cameras share a helper. After each crash or freeze they move to smaller company, so that
+# one which keeps causing it ends up alone.
 _COMPANY_SIZES = (32, 4, 1)
 _PIPE_BYTES = 1 << 20
+_STARTING_SECONDS = 30.0  # for its imports, on a busy machine
 _ENDING_SECONDS = 1.0
 _STALL_SECONDS = 1.0  # if packets are older when they are read, this process has stood still
 
@@ -119,6 +120,7 @@ class _Helper:
                 self._process = start_child(demuxer.serve, **pipes)
         except OSError as error:
             raise Outage(f"the process to read it cannot start ({error.strerror})") from None
+        self._watchdog = Watchdog(self._process, _STARTING_SECONDS)
         self._thread = SharedThread(target=self._listen, name="cotenant-receive", daemon=True)
         self._thread.start()
 
@@ -152,6 +154,8 @@ class _Helper:
         with self._process.stdout as pipe, contextlib.suppress(Exception):
             while True:  # until it ends, or writes what is no message
                 self._sort(pickle.load(pipe))
+                self._watchdog.seconds_left = SILENCE_SECONDS
+        self._watchdog.close()
         self._process.kill()
         self._process.wait()
         with self._telling:
@@ -176,5 +180,7 @@ class _Helper:
             news.set()
 
     def _end_lines(self) -> None:
-        cause = f"the process that read it ended with the status {self._process.returncode}"
-        self._sort([(number, End(Outage(cause))) for number in self._lines])
+        status = self._process.returncode
+        fate = "froze" if self._watchdog.has_killed else f"ended with the status {status}"
+        end = End(Outage(f"the process that read it {fate}"))
+        self._sort([(number, end) for number in self._lines])
