@@ -165,3 +165,10 @@ def test_a_camera_has_the_size_at_which_it_is_shown():
         camera = reader_for(f"{server.url}/live.ts")
         camera.measure()
     assert camera.frame_size == (480, 240)
+
+
+def test_a_crop_on_the_left_is_applied(squares):
+    cropping = {"x264-params": "crop-rect=38,10,0,0"}
+    with HttpCamera(**cropping) as camera, squares.run(f"{camera.url}/live.ts") as run:
+        result = next(run)
+        assert (result.frame.reader.frame_size, result.image.shape) == ((282, 230), (230, 282, 3))

@@ -21,6 +21,10 @@ from cotenant.vision.picture import MAX_FRAME_PIXELS, Layout, Picture, Plane
 # Before version 19, PyAV refuses a file whose title is not UTF-8, unless it is told not to.
 LENIENT_METADATA: Any = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
 
+CODEC_OPTIONS = {
+    "max_pixels": str(MAX_FRAME_PIXELS),  # the size may change long after it was checked
+    "flags": "+unaligned",  # or FFmpeg crops less on the left than the stream says
+}
 _CHROMA_SHIFTS = {"420p": (1, 1), "422p": (1, 0), "444p": (0, 0)}
 
 
@@ -65,10 +69,7 @@ class SoftwareDecoder(Decoder):
         self._turn: Orientation = UPRIGHT
         self._turned_key_frames = 0
         self._held_turns: dict[int, Orientation] = {}  # by the ids of the latest frames
-        self._codec.options = self._codec.options | {
-            "max_pixels": str(MAX_FRAME_PIXELS),  # the size may change long after it was checked
-            "flags": "+unaligned",  # or FFmpeg crops less on the left than the stream says
-        }
+        self._codec.options = self._codec.options | CODEC_OPTIONS
 
     @staticmethod
     def of(video: av.VideoStream, stream: Stream) -> "SoftwareDecoder":

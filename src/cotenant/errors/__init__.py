@@ -57,8 +57,8 @@ def unknown(kind: str, value: object, known: Collection[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(str(value).lower(), by_lower_case, n=1)
     hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
-    choices = "" if nearest and len(known) > 12 else f" Choose from: {', '.join(known)}."
-    return f"Unknown {kind} {value!r}.{hint}{choices}"
+    choices = f" Choose from: {', '.join(known)}." if known else " There is none to choose from."
+    return f"Unknown {kind} {value!r}.{hint}{'' if nearest and len(known) > 12 else choices}"
 
 
 def check_fraction(name: str, value: float | None) -> None:

@@ -18,6 +18,7 @@ from typing import Any
 import av
 
 from cotenant.decoding.appearance import Appearance
+from cotenant.decoding.decoder import CODEC_OPTIONS
 from cotenant.sources.network.address import Connection, frame_rate_of, outages
 from cotenant.sources.network.disposable import disposal_test
 from cotenant.sources.network.messages import (
@@ -117,7 +118,7 @@ class _Receiver(threading.Thread):
         codec, tick_seconds = video.codec_context, float(video.time_base)
         if codec.width * codec.height > MAX_FRAME_PIXELS:
             raise Oversized(f"its frames of {codec.width} by {codec.height} are past the limit")
-        codec.options = {**codec.options, "max_pixels": str(MAX_FRAME_PIXELS)}
+        codec.options = codec.options | CODEC_OPTIONS
         has_stamps = connection.container.format.name not in _FORMATS_WITHOUT_STAMPS
         is_disposable, stamp, last_dts = disposal_test(codec), 0, None
         has_had_key = is_described = False
