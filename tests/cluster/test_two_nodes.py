@@ -84,6 +84,7 @@ def test_a_service_outlives_its_cameras_and_they_keep_their_names(nodes, squares
     with HttpCamera() as camera, Cluster(**squares) as cluster, served(cluster) as client:
         for _ in range(2):
             assert client.add(url=f"{camera.url}/live.ts", name="door")[1]["name"] == "door"
+            wait_until(lambda: client.sources()["door"]["frames"], 120)  # workers start and compile
             client.await_frames("door")
             assert client.change("door", max_fps=10)[0] == 200
             client.await_frames("door")

@@ -45,8 +45,10 @@ def write_video(path):
     with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
         video = container.add_stream("libx264", FRAME_RATE, {"crf": "10"})
         video.width, video.height = WIDTH, HEIGHT
-        for _ in range(FRAME_COUNT):
-            container.mux(video.encode(av.VideoFrame.from_ndarray(picture(), format="rgb24")))
+        for index in range(FRAME_COUNT):
+            pixels = picture()
+            pixels[-8:, :8] += 3 * index  # a calibration needs frames that differ
+            container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         container.mux(video.encode())
 
 
