@@ -123,3 +123,46 @@ def test_the_default_tells_two_who_overlap_by_where_they_stand():
     # The nearer one stoops, and the farther one stretches.
     tracks = tracker.update([box(6, 89, 40, 111), box(6, 110, 40, 102)], [0.9, 0.9])
     assert ids_by_row(tracks) == {0: 1, 1: 2}
+
+
+@pytest.mark.parametrize(
+    ("inner", "score", "count"),
+    [
+        (box(20, 150, 40, 100), 0.9, 2),
+        (box(20, 150, 40, 100), 0.8, 1),
+        (box(1, 100, 100, 250), 0.9, 1),
+    ],
+    ids=["a child before an adult", "a part", "a duplicate"],
+)
+def test_the_default_begins_a_track_within_another_box_only_on_a_sure_one(inner, score, count):
+    tracker = Tracker()
+    for _ in range(10):
+        tracks = tracker.update([box(0, 100, 100, 250), inner], [0.9, score])
+    assert len(tracks) == count
+
+
+@pytest.mark.parametrize(
+    ("passers_are_missed", "hidden_frames", "offset", "is_found"),
+    [(True, 20, 50, True), (False, 20, 50, False), (False, 20, 0, True), (False, 2, 20, True)],
+)
+def test_the_default_asks_more_of_a_lost_track_where_none_come_back(
+    passers_are_missed, hidden_frames, offset, is_found
+):
+    tracker = Tracker()
+    for passer in range(60):
+        for frame in range(60):
+            is_missed = passers_are_missed and frame == 30
+            boxes = [] if is_missed else [box(3 * frame, 300 * (passer % 7))]
+            tracks = tracker.update(boxes, [0.9] * len(boxes))
+    for _ in range(hidden_frames):
+        tracker.update([], [])
+    back = tracker.update([box(3 * (60 + hidden_frames) + offset, 300 * (59 % 7))], [0.9])
+    assert (back.track_ids.tolist() == tracks.track_ids.tolist()) == is_found
+
+
+def test_the_default_keeps_close_to_a_box_whose_score_is_discounted():
+    tracker, random = Tracker(), np.random.default_rng(0)
+    for _ in range(40):
+        tracker.update([box(0), box(300), box(*random.uniform(1e3, 1e5, 2))], [0.9999, 0.9999, 0.7])
+    tracks = tracker.update([box(0), box(306)], [0.9999, 0.9])
+    np.testing.assert_allclose(tracks.boxes[1], box(306), atol=1)

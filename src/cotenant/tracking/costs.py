@@ -2,7 +2,7 @@
 
 import math
 
-from cotenant.tracking import appearance, motion, recipes
+from cotenant.tracking import appearance, motion, recipes, returns
 from cotenant.tracking.compiled import inner
 from cotenant.tracking.geometry import Box, as_box, iou
 from cotenant.tracking.records import Array, Record, X, Y
@@ -85,6 +85,7 @@ def _log_odds(
     change = recipe.score_change_penalty * abs(detection.score - track.score)
     if track.misses:
         odds += recipe.lost_score_weight * (detection.score - _FAIR_SCORE) - recipe.lost_penalty
+        odds -= returns.penalty(scene, track)
         change /= 2
     elif scene.seconds > _SHORT_STEP_SECONDS:
         # After skipped frames every prediction is vague, but the objects are mostly still there.

@@ -9,7 +9,8 @@ from cotenant.tracking.compiled import inner
 from cotenant.tracking.geometry import MIN_SIZE, area, as_box, iou, shared_area
 from cotenant.tracking.records import DETECTION, UNMATCHED, WIDTH, Array, Record, X
 
-_DUPLICATE_OVERLAP = 0.7
+_DUPLICATE_OVERLAP = 0.7  # of two boxes of similar classes
+_SAME_OBJECT_OVERLAP = 0.5  # of a box with one that covers it
 _PASSED_OVER = -1.0  # a score that neither continues a track nor begins one
 
 
@@ -40,9 +41,11 @@ def read(
             detection.box[axis], detection.box[WIDTH + axis] = boxes[row, axis] + size / 2, size
             is_usable &= MIN_SIZE < size < np.inf
         if is_usable:
-            detection.score = detection.start_score = min(scores[row], 1.0)
+            score = min(scores[row], 1.0)
+            detection.score = detection.scaled_score = detection.start_score = score
             detection.class_id = detection.kind = class_ids[row]
             detection.row, detection.track, detection.cover = row, UNMATCHED, 0.0
+            detection.is_duplicate = False
             detection.inverse_norm = appearance.inverse_norm(embeddings[row])
             centres[count], widest = detection.box[X], max(widest, detection.box[WIDTH])
             count += 1
@@ -104,3 +107,5 @@ def measure_cover(frame: Frame) -> None:
             if _is_better(other, detection):
                 part = shared_area(box, as_box(other.box)) / area(box)
                 detection.cover = max(detection.cover, part)
+                if part > _SAME_OBJECT_OVERLAP:
+                    detection.is_duplicate |= iou(box, as_box(other.box)) > _SAME_OBJECT_OVERLAP

@@ -1,6 +1,6 @@
 """The loop over frames that every tracker shares: predict, match, update, report."""
 
-from cotenant.tracking import appearance, calibration, detections, life, motion, shake
+from cotenant.tracking import appearance, calibration, detections, life, motion, returns, shake
 from cotenant.tracking.compiled import entry_point, inner
 from cotenant.tracking.matching import match
 from cotenant.tracking.memory import arrays_at
@@ -51,6 +51,8 @@ def track_frames(
             level(frame.detections, recipe, scene)
         if recipe.learns_motion:
             calibration.adapt(recipe, usual, scene)
+        if recipe.learns_returns:
+            returns.weigh(scene)
         if len(kinds):
             detections.merge_classes(frame, kinds)
         if recipe.max_birth_cover < 1:

@@ -2,7 +2,7 @@
 
 import math
 
-from cotenant.tracking import appearance, calibration, motion, scores
+from cotenant.tracking import appearance, calibration, motion, returns, scores
 from cotenant.tracking.compiled import inner
 from cotenant.tracking.detections import Frame
 from cotenant.tracking.geometry import as_box
@@ -23,6 +23,7 @@ from cotenant.tracking.records import (
 )
 
 _GOOD_SCORE = 0.8  # a detection that scores this has the recipe's noise
+_SURE_SCORE = 0.88  # once levelled, the best boxes score about 0.9
 _USUAL_FRAME_RATE = 30.0
 _SCORE_BLEND = 0.27
 _TELLING_MOVE = 0.2  # in box sizes
@@ -54,19 +55,20 @@ def advance(recipe: Record, scene: Record, tracks: Array, galleries: Array, fram
     free = 0
     for detection in frame.detections:
         if detection.track == UNMATCHED:
-            is_weak = detection.start_score < recipe.birth_score
-            if is_weak or detection.cover > recipe.max_birth_cover:
+            if detection.start_score < recipe.birth_score or _is_part_of_another(detection, recipe):
                 continue
             while tracks[free].state != DEAD:
                 free += 1
             _begin(tracks[free], detection, recipe)
             detection.track, scene.slots = free, max(scene.slots, free + 1)
         track, gallery = tracks[detection.track], galleries[detection.track]
+        # The discount says whether a box is real, and not how well it fits an object that is.
         detection.doubt = math.exp(
-            recipe.score_doubt * (_GOOD_SCORE - detection.score)
+            recipe.score_doubt * (_GOOD_SCORE - detection.scaled_score)
             + recipe.cover_doubt * detection.cover
         )
         scores.count_box(scene, False)
+        returns.count_box(scene, track, detection)
         if recipe.learns_motion:
             calibration.study(scene, track, detection)
         _hit(track, detection, recipe)
@@ -80,6 +82,13 @@ def advance(recipe: Record, scene: Record, tracks: Array, galleries: Array, fram
     while scene.slots and tracks[scene.slots - 1].state == DEAD:
         scene.slots -= 1
     scene.frames += 1
+
+
+@inner
+def _is_part_of_another(detection: Record, recipe: Record) -> bool:
+    """A much smaller box that scores as the best do is an object of its own."""
+    is_covered = detection.cover > recipe.max_birth_cover
+    return is_covered and (detection.is_duplicate or detection.score < _SURE_SCORE)
 
 
 @inner
@@ -135,6 +144,7 @@ def _weigh(track: Record, detection: Record, recipe: Record, scene: Record) -> N
     if is_proven or (recipe.trusts_first_frame and not scene.frames):
         track.state, track.id = TRACKED, scene.next_id
         scene.next_id += 1
+        returns.count_newcomer(scene)
 
 
 @inner

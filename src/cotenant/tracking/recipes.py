@@ -44,6 +44,7 @@ class Recipe:
     neutral_score: float = 0.0
     still_score: float = 0.0  # a track that scores less must move before it is confirmed
     lost_seconds: float = 1.0
+    learns_returns: bool = False  # and asks more of a lost track where they are rare
     look_seconds: float = 0.0  # for this much longer, appearance can still find a lost track
     blur_seconds: float = np.inf  # after this long, a lost track's place grows no less certain
 
@@ -103,6 +104,7 @@ RECIPES = {
         neutral_score=0.37,
         still_score=0.65,
         lost_seconds=2.7,
+        learns_returns=True,
         look_seconds=3.0,
         detection_noise=(0.073, 0.052, 0.24, 0.056),
         drift=(0.084, 0.066, 0.35, 0.052),

@@ -56,9 +56,11 @@ DETECTION = np.dtype(
     [
         ("box", "f8", 4),  # centre and size
         ("score", "f8"),
+        ("scaled_score", "f8"),  # before any discount for a boastful detector
         ("start_score", "f8"),  # the one that decides whether it begins a track
         ("doubt", "f8"),  # its variance over that of a good detection
         ("cover", "f8"),  # the largest part of it that a better detection overlaps
+        ("is_duplicate", "i8"),  # whether a better detection may well be of the same object
         ("inverse_norm", "f8"),  # of its embedding; 0 if it has none
         ("class_id", "i8"),
         ("kind", "i8"),  # shared by the classes that may be taken for each other
@@ -80,6 +82,9 @@ SCENE = np.dtype(
         ("top_score", AVERAGE),
         ("top_log_odds", AVERAGE),
         ("clutter", AVERAGE),  # the share of boxes that proved false
+        ("returns_of_boxes", AVERAGE),  # the share of tracked boxes that found a lost track
+        ("returns_of_arrivals", AVERAGE),  # the same among those and the newcomers
+        ("return_penalty", "f8"),
         ("jitter", AVERAGE, 4),  # these two are multiples of the usual
         ("wander", AVERAGE, 4),
         ("same_look", AVERAGE),  # the similarity of a detection to its own track

@@ -38,9 +38,10 @@ def level(detections: Array, recipe: Record, scene: Record) -> None:
     for detection in detections:
         score = detection.score
         detection.score = min(1.0, scale * score / (score + (1 - score) * discount))
+        detection.scaled_score = min(1.0, scale * score)
         if not recipe.starts_by_given_score:
             # Not discounted: a box must be on trial to show whether it is clutter.
-            detection.start_score = min(1.0, scale * score)
+            detection.start_score = detection.scaled_score
 
 
 @inner
