@@ -61,7 +61,8 @@ def test_it_changes_over_in_mid_run_beside_a_thread_that_synchronizes(detector):
     assert re.search("ran its first pictures, [1-9]", reason)
     assert ("CUDA graph" in reason, errors) == (False, [])
     with cotenant.Pipeline(detector, None, precision="fp32") as pipeline:
-        assert pipeline.run([scene()]).wait().placements["detect"].backend == "tensorrt"
+        again = pipeline.run(itertools.islice(swinging(), 1))  # in batches of the same sizes
+        assert again.wait().placements["detect"].backend == "tensorrt"
 
 
 @pytest.mark.gpu
