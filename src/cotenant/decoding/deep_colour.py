@@ -20,16 +20,15 @@ def with_all_bits(image: Image.Image, path: Path) -> Image.Image:
     """The image itself, unless it may fill only a part of its 16 bits, or is misread."""
     if image.format not in ("PNG", "PPM", "TIFF") or image.mode not in ("RGB", "RGBA"):
         return image
+    if image.format == "PNG" and _png_bits(path) <= 8:
+        return image
     tags = getattr(image, "tag_v2", {})
     is_misread = tags.get(Tag.PlanarConfiguration) == _PLANAR
     if not is_misread and np.asarray(image)[..., :3].max() > _DIM:
         return image
     if image.format == "TIFF":
         return deep_tiff(path) or image
-    content = path.read_bytes()
-    if image.format == "PNG" and content[_PNG_BITS_AT] <= 8:
-        return image
-    deep = _decoded(content, image.format.lower(), image.getexif())
+    deep = _decoded(path.read_bytes(), image.format.lower(), image.getexif())
     if deep and image.tell():
         raise ValueError("deep colours are read only on the first page")
     return deep or image
@@ -56,6 +55,11 @@ def deep_tiff(path: Path) -> Image.Image | None:
             "integers or 32-bit floats, with no tiles and not as BigTIFF"
         )
     return _decoded(path.read_bytes(), "tiff", tags)
+
+
+def _png_bits(path: Path) -> int:
+    with path.open("rb") as file:
+        return file.read(_PNG_BITS_AT + 1)[-1]
 
 
 def _decoded(content: bytes, codec_name: str, tags: Any) -> Image.Image | None:

@@ -46,7 +46,13 @@ class Difference:
 def largest_difference(
     actual: HostTensors, expected: HostTensors, rounding: Rounding = FP16
 ) -> Difference:
-    errors = output_errors(actual, expected, rounding)
+    return worst_of(output_errors(actual, expected, rounding), actual, expected, rounding)
+
+
+def worst_of(
+    errors: Mapping[str, Error], actual: HostTensors, expected: HostTensors, rounding: Rounding
+) -> Difference:
+    """The largest of these outputs' errors, unless passing would have proved nothing."""
     name = max(errors, key=lambda each: errors[each].size)
     if errors[name].size > rounding.tolerance:
         return Difference(name, *errors[name])

@@ -11,7 +11,7 @@ _USUAL_THRESHOLD = 0.25  # in fp16, the boxes that score less come and go
 
 def box_error(actual: Boxes, expected: Boxes, rounding: Rounding, *, free_order: bool) -> Error:
     """The worst of the objects that either side found, against the other side's nearest."""
-    worst, weight = Error(0.0, "it has the same objects"), 2 * rounding.part_weight
+    worst, weight = Error(0.0, "it has the same objects"), _box_weight(rounding)
     for item in range(len(expected.corners)):
         ours, theirs = _Objects(actual, item), _Objects(expected, item)
         best = max(ours.best.max(initial=0), theirs.best.max(initial=0))
@@ -50,7 +50,12 @@ def share_a_faint_box(actual: Boxes, expected: Boxes, rounding: Rounding) -> boo
 
 
 def _allowed_cost(rounding: Rounding) -> float:
-    return rounding.tolerance / (2 * rounding.part_weight)
+    return rounding.tolerance / _box_weight(rounding)
+
+
+def _box_weight(rounding: Rounding) -> float:
+    """As for any part of an output, the worst box counts for less than the whole."""
+    return 2 * rounding.part_weight
 
 
 def ranking_error(actual: Boxes, expected: Boxes, rounding: Rounding) -> Error:

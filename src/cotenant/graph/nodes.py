@@ -14,7 +14,7 @@ PRODUCTS = frozenset(
 )
 RECURRENCES = frozenset({"GRU", "LSTM", "RNN"})
 _HEAVY = ATTENTIONS | CONVOLUTIONS | PRODUCTS | RECURRENCES
-_SCOPES = "pkg.torch.onnx.name_scopes"  # like "['', 'layers.0', 'layers.0.fc1', 'linear']"
+SCOPES_KEY = "pkg.torch.onnx.name_scopes"  # like "['', 'layers.0', 'layers.0.fc1', 'linear']"
 
 
 def title_of(node: onnx.NodeProto) -> str:
@@ -25,7 +25,7 @@ def title_of(node: onnx.NodeProto) -> str:
 def module_of(node: onnx.NodeProto) -> str:
     """The module that it was exported from, such as "layers.0.fc1". It is empty if unknown."""
     for entry in getattr(node, "metadata_props", ()):  # older versions of ONNX have none
-        if entry.key == _SCOPES and len(scopes := re.findall("'([^']*)'", entry.value)) > 1:
+        if entry.key == SCOPES_KEY and len(scopes := re.findall("'([^']*)'", entry.value)) > 1:
             return scopes[-2]
     return node.name.rpartition("/")[0].strip("/").replace("/", ".")
 

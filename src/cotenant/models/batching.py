@@ -21,7 +21,7 @@ from cotenant.graph.tensor_error import EXACT, FP16, Rounding
 from cotenant.graph.trial_inputs import ITEMS_CHECKED, SCALES, generated_like, guessed_shape
 from cotenant.models.call_queue import CallQueue
 from cotenant.models.model import Model, Residency
-from cotenant.models.rewrite_check import Run, batch_problem, run_in_steps
+from cotenant.models.rewrite_check import ITEMS_ALIKE, Run, batch_problem, run_in_steps
 from cotenant.models.shared_batches import SharedBatches, refusal
 from cotenant.tensors import ShapeRange, check_arrays, name_inputs
 
@@ -167,7 +167,7 @@ def _check_rows_are_independent(
     is_exact = runner.stream.device is CPU and runner.precision != "fp16" and not is_calibrated
     rounding = EXACT if is_exact else FP16
     problem = batch_problem(run, run_each, sample, [count], rounding)
-    if problem.startswith("nothing"):
+    if problem == ITEMS_ALIKE:
         problem += "; give example_inputs with several rows that differ"
     if problem := problem or _problem_beside_a_large_row(run, cycled(sample, count), rounding):
         raise refusal(

@@ -32,6 +32,8 @@ from cotenant.tensors import Shape, ShapeRange
 
 Run = Callable[[HostTensors], HostTensors]
 
+ITEMS_ALIKE = "nothing was compared, since it gives the same outputs for every item tried"
+
 
 class BatchRewriteError(ModelError):
     """The model works only with the batch size that it was exported with."""
@@ -188,7 +190,7 @@ def batch_problem(
         contrast = largest_difference(mixed, expected, rounding)
         if contrast.error > rounding.tolerance and not (contrast.is_blind or difference.is_blind):
             return ""
-    return "nothing was compared, since it gives the same outputs for every item tried"
+    return ITEMS_ALIKE
 
 
 def run_in_steps(model_name: str, run: Run, batch: HostTensors, step: int) -> HostTensors:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from cotenant.errors import UsageError
 from cotenant.text_files import read_text
-from cotenant.vision.labels import literal
+from cotenant.vision.labels import evaluated
 
 Blank = Literal["auto", "first", "last"]
 AlphabetOption = Sequence[str] | str | os.PathLike[str]
@@ -89,7 +89,7 @@ def _entries(text: str, origin: str) -> list[str]:
 
     A line that holds just one space is that character.
     """
-    if text.startswith("[") and isinstance(listed := literal({"text": text}, "text"), list):
+    if text.startswith("[") and isinstance(listed := evaluated(text), list):
         return list(map(str, listed))
     lines = [line if line == " " else line.rstrip(" \t") for line in text.split("\n")]
     while len(lines) > 1 and not lines[-1]:

@@ -31,7 +31,11 @@ LabelsOption = Sequence[str] | str | os.PathLike[str]
 
 def literal(metadata: Mapping[str, Any], key: str) -> Any:
     """A metadata value, which ONNX files hold as Python's `str()` of it."""
-    value = metadata.get(key)
+    return evaluated(metadata.get(key))
+
+
+def evaluated(value: Any) -> Any:
+    """What text spells in Python's notation. Any other value is returned as it is."""
     try:
         return ast.literal_eval(value) if isinstance(value, str) else value
     except (ValueError, SyntaxError):

@@ -12,10 +12,10 @@ from cotenant.backends.framework import ONNX_OPSET
 from cotenant.backends.torch.module import Calling, Wrapper, users_path
 from cotenant.extras import require
 from cotenant.graph.agreement import HostTensors
+from cotenant.graph.nodes import SCOPES_KEY
 from cotenant.graph.onnx_model import all_graphs
 
 _TORCHSCRIPT_OPSET = 17
-_SCOPES = "pkg.torch.onnx.name_scopes"
 
 
 def export(
@@ -65,10 +65,10 @@ def _keep_users_scopes(node: onnx.NodeProto, flat: "_Flat") -> None:
     """The exporter's other notes are stack traces and the like, with local paths."""
     notes = {entry.key: entry.value for entry in node.metadata_props}
     del node.metadata_props[:]
-    if _SCOPES in notes:
-        *modules, operator = ast.literal_eval(notes[_SCOPES])
+    if SCOPES_KEY in notes:
+        *modules, operator = ast.literal_eval(notes[SCOPES_KEY])
         scopes = [users_path(flat, each) for each in modules]
-        node.metadata_props.add(key=_SCOPES, value=repr([*scopes, operator]))
+        node.metadata_props.add(key=SCOPES_KEY, value=repr([*scopes, operator]))
 
 
 class _Flat(Wrapper):

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from cotenant.errors import InputError, ModelError, UsageError
-from cotenant.graph.agreement import largest_difference, output_errors, why_blind
+from cotenant.graph.agreement import output_errors, why_blind, worst_of
 from cotenant.graph.onnx_model import remark_on_randomness
 from cotenant.graph.tensor_error import EXACT, FP16, INT8, Rounding, whole_error
 from cotenant.tools.compare.differences import Comparison, TensorError
@@ -33,8 +33,9 @@ class Trial:
         with contextlib.closing(candidate), contextlib.closing(reference):
             for sample, inputs in samples:
                 pairs = self._run(inputs, notes)
-                blindness.append(self._why_blind(pairs))
-                if (error := self._tally(tallies, pairs, sample)) > worst_error:
+                error, why = self._tally(tallies, pairs, sample)
+                blindness.append(why_blind(reference.outputs) or why)
+                if error > worst_error:
                     worst_error, worst_sample, worst_inputs = error, sample, inputs
             if self.compares_layers and len(blindness) > 1:
                 self._run(worst_inputs, notes)
@@ -89,26 +90,21 @@ class Trial:
             )
         return pairs
 
-    def _why_blind(self, pairs: Mapping[str, str]) -> str:
-        if why := why_blind(self.reference.outputs):
-            return why
-        expected = {name: self.reference.outputs[theirs] for name, theirs in pairs.items()}
-        rounding = self._rounding(self.gate.tolerance)
-        found = largest_difference(self.candidate.outputs, expected, rounding)
-        return found.what if found.is_blind else ""
-
     def _tally(
         self, tallies: dict[str, OutputTally], pairs: Mapping[str, str], sample: str
-    ) -> float:
-        """Add the outputs of the last run, and return the largest of their errors."""
+    ) -> tuple[float, str]:
+        """Add the last run. Return its largest error, and why it proves nothing, if that is so."""
         actual, limits = self.candidate.outputs, self.gate.limits(self.candidate.outputs)
         expected = {name: self.reference.outputs[theirs] for name, theirs in pairs.items()}
         roundings = {name: self._rounding(limits[name].tolerance) for name in pairs}
-        errors = {each: output_errors(actual, expected, each) for each in set(roundings.values())}
+        overall = self._rounding(self.gate.tolerance)
+        errors = {r: output_errors(actual, expected, r) for r in {overall, *roundings.values()}}
         for name, rounding in roundings.items():
             tally = tallies.setdefault(name, OutputTally(name, limits[name], self._tolerance))
             tally.add(errors[rounding][name], actual[name], expected[name], sample)
-        return max(errors[rounding][name].size for name, rounding in roundings.items())
+        largest = max(errors[rounding][name].size for name, rounding in roundings.items())
+        worst = worst_of(errors[overall], actual, expected, overall)
+        return largest, worst.what if worst.is_blind else ""
 
     def _rounding(self, tolerance: float | None) -> Rounding:
         ours, theirs = self.candidate.placement, self.reference.placement
