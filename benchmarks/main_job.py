@@ -72,7 +72,7 @@ class Meter(cotenant.Sink):
         elif batch.frames:
             self._frames, self._until = self._frames + len(batch), now
         if now > self._sample_at:
-            self.gpu_bytes = max(self.gpu_bytes, self._device.used_bytes())
+            self.gpu_bytes = max(self.gpu_bytes, self._device.own_bytes())
             self.host_bytes = max(self.host_bytes, self._process.memory_info().rss)
             self._sample_at = now + 0.2
 

@@ -75,7 +75,7 @@ def main(path: str) -> None:
         for _ in range(50):
             with cotenant.load(source, backend=backend, device="cuda") as model:
                 model(x)
-            used_mb.append(gpu().used_bytes() / 1e6)
+            used_mb.append(gpu().own_bytes() / 1e6)
         print("  GPU MB after 1, 25 and 50 closings:", *(round(used_mb[n]) for n in (0, 24, 49)))
 
 

@@ -119,10 +119,10 @@ def test_fresh_process_is_silent_and_leaves_the_gpu_room(reid, device):
 import cotenant, numpy
 from cotenant.device.selection import choose_device
 device = choose_device({device!r}).device
-before = device.used_bytes()
+before = device.own_bytes()
 for where in ("cpu", {device!r}):
     cotenant.load({str(reid.path)!r}, device=where)(numpy.ones((2, 128, 64, 3), "uint8"))
-print((device.used_bytes() - before) >> 30)
+print((device.own_bytes() - before) >> 30)
 """
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     done = run_python("-c", program, env=environment)

@@ -46,6 +46,7 @@ class Driver:
     """Calls raise `CudaError`."""
 
     push_context: Callable[[ContextHandle], None]
+    set_context: Callable[[ContextHandle], None]
     record_event: Callable[[EventHandle, StreamHandle], None]
     synchronize_event: Callable[[EventHandle], None]
     stream_wait_event: Callable[[StreamHandle, EventHandle, int], None]
@@ -64,6 +65,7 @@ class Driver:
         handle, out = c_void_p, POINTER(c_void_p)
 
         self.push_context = self._bind(quick.cuCtxPushCurrent_v2, handle)
+        self.set_context = self._bind(quick.cuCtxSetCurrent, handle)
         self.pop_context = functools.partial(self._bind(quick.cuCtxPopCurrent_v2, out), None)
         self.synchronize_context = self._bind(waits.cuCtxSynchronize)
         self.record_event = self._bind(waits.cuEventRecord, handle, handle)

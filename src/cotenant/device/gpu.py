@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -14,6 +15,7 @@ from cotenant.background import in_background
 from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.driver import LEGACY_STREAM, NOT_INITIALIZED, ContextHandle, CudaError, driver
 from cotenant.device.host import this_host, why_cupy_cannot_use
+from cotenant.device.nvml import OwnMemory
 from cotenant.device.stream import Array, Device
 from cotenant.errors import DeviceError
 from cotenant.extras import require
@@ -45,6 +47,10 @@ class WrongBuildError(DeviceError):
     """There is a GPU, and what was installed to use it is for other cards."""
 
 
+class _Thread(threading.local):
+    is_new = True
+
+
 class Gpu(Device):
     """`with gpu:` makes the primary context current, then restores the caller's context."""
 
@@ -62,12 +68,26 @@ class Gpu(Device):
         self.exclusive = threading.RLock()
         self.unusable_because: str | None = None
         self._idle_streams: dict[bool, list[CudaStream]] = {False: [], True: []}
+        self._thread = _Thread()
+        self._last_readings = (0, 0)  # the bytes of all processes, and of this one
 
     def __enter__(self) -> Gpu:
         if self.unusable_because:
             raise DeviceError(self.unusable_because)
+        if self._thread.is_new:
+            self._give_default_context()
         self.driver.push_context(self.context)
         return self
+
+    def _give_default_context(self) -> None:
+        """CuPy looks only once whether a thread has a context, and may do so inside ours.
+
+        The user's own CuPy kernels would then find none. Any other GPU must not become the
+        thread's default, and is given its context when the user selects it.
+        """
+        self._thread.is_new = False
+        if self.index == 0 and not self.driver.current_context():
+            self.driver.set_context(self.context)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         try:
@@ -104,6 +124,23 @@ class Gpu(Device):
         with self:
             free, total = self.driver.free_and_total_bytes()
         return total - free
+
+    def own_bytes(self) -> int:
+        used, (used_then, own) = self.used_bytes(), self._last_readings
+        if used != used_then:  # NVML is too slow to ask at each new shape of a model
+            own = used
+            with contextlib.suppress(OSError):
+                own = self._own_memory.read() if self._own_memory else used
+            self._last_readings = used, own
+        return own
+
+    @functools.cached_property
+    def _own_memory(self) -> OwnMemory | None:
+        try:
+            with self:
+                return OwnMemory(self.cupy.cuda.Device(self.index).pci_bus_id)
+        except OSError:
+            return None
 
     def free_bytes(self) -> int:
         with self:

@@ -68,6 +68,10 @@ class Device(ABC):
         """The GPU memory in use, by all processes."""
         return 0
 
+    def own_bytes(self) -> int:
+        """The GPU memory that this process uses. Where the driver will not say, that of all."""
+        return 0
+
     def free_bytes(self) -> int:
         """The GPU memory that is free, with what is only kept for later frames."""
         return 0

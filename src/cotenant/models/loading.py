@@ -87,7 +87,7 @@ def _take_residence(source: Any, options: LoadOptions) -> Residency:
         )
 
     stream = CpuStream(options.threads) if choice.device is CPU else choice.device.stream()
-    used_before = choice.device.used_bytes()
+    used_before = choice.device.own_bytes()
     notes = [choice.reason]
     runner = None
     try:
@@ -114,7 +114,7 @@ def _take_residence(source: Any, options: LoadOptions) -> Residency:
     kind = Residency if runner.outputs else LearningResidency
     residency = kind(source, runner, options)
     if isinstance(device, Gpu):
-        residency.gpu_bytes = max(device.used_bytes() - used_before, 0)
+        residency.gpu_bytes = max(device.own_bytes() - used_before, 0)
         device.tenants.add(residency)
     return residency
 

@@ -85,9 +85,9 @@ class Residency:
             return self.runner.run(inputs)
         # New shapes are when a backend takes more memory.
         device = self.runner.stream.device
-        before = device.used_bytes()
+        before = device.own_bytes()
         outputs = self.runner.run(inputs)
-        self.gpu_bytes += max(device.used_bytes() - before, 0)
+        self.gpu_bytes += max(device.own_bytes() - before, 0)
         self._checked_signatures.add(signature)
         return outputs
 

@@ -44,7 +44,7 @@ class Trial:
         self.request = job.subject.request_for(job.request)
         self.source = job.built_from or job.subject.file
         device = choose_device(options.device).device
-        used_before = device.used_bytes()
+        used_before = device.own_bytes()
         self.lanes: list[Lane] = []
         for _ in range(settings.streams):
             model, inputs = self.subject.load(options, self.request)
@@ -54,7 +54,7 @@ class Trial:
             loaded.callback(self.lanes[-1].close)
         self.inputs: Inputs = inputs
         lane = self.lanes[0]
-        gpu_bytes = 0 if lane.stream.device is CPU else max(device.used_bytes() - used_before, 0)
+        gpu_bytes = 0 if lane.stream.device is CPU else max(device.own_bytes() - used_before, 0)
         log.info("Timing %s in %s.", job.name, model.placement)
         (times,) = measure([self.lanes])
         self.profile = Profile(
