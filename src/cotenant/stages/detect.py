@@ -111,7 +111,7 @@ class Detect(Detector, Stage):
         objects = batch.objects
         if self._parent_labels is None or "track_id" not in objects:
             return
-        rows = objects.rows_labelled(self.adds_labels)
+        rows = objects.rows_labelled(self._own_labels)
         rows = rows[(objects["parent"][rows] != NO_ROW) & (objects["track_id"][rows] == NO_ROW)]
         rows = rows[np.isin(objects["parent"][rows], objects.rows_labelled(self._parent_labels))]
         if len(rows):
@@ -132,7 +132,7 @@ class Detect(Detector, Stage):
             advice = str(error).replace("--detector-", "--detect-").replace("Detector(", "Detect(")
             raise type(error)(advice) from error
         self.adds_labels, self.adds_landmarks = detector.labels, detector.head.landmark_count
-        self.writes = detector.columns
+        self.writes, self._own_labels = detector.columns, frozenset(detector.labels)
         self._id_range = 1 + sum(isinstance(s, Detect) and bool(s.classes) for s in setup.earlier)
 
     def _add_to_frames(self, batch: Batch) -> None:
