@@ -1,6 +1,8 @@
 import gc
 import itertools
+import re
 import socket
+import threading
 import time
 import weakref
 
@@ -9,10 +11,12 @@ import numpy as np
 import pytest
 from support.clips import mean_difference, scene
 from support.servers import HttpCamera, wait_until
-from support.squares import Collector
+from support.squares import Collector, square_pipeline
 
 import cotenant
 from cotenant.decoding.decoder import SoftwareDecoder
+from cotenant.decoding.nvdec import destroy_idle_decoders
+from cotenant.decoding.nvdec.library import nvcuvid
 from cotenant.sources.opening import reader_for
 
 
@@ -131,6 +135,37 @@ def test_a_reader_that_stalls_goes_on_with_the_newest_frames(cpu_squares):
                 lambda: seen.results and seen.results[-1].frame_index == len(seen.results) + dropped
             )
     assert_in_order_with_gaps_counted(run, results + seen.results)
+
+
+def test_cameras_that_are_decoded_in_software_share_a_few_threads(squares, monkeypatch):
+    decode, threads = SoftwareDecoder.decode, set()
+
+    def noting_thread(*both):
+        threads.add(threading.current_thread())
+        return decode(*both)
+
+    monkeypatch.setattr(SoftwareDecoder, "decode", noting_thread)
+    monkeypatch.setattr("cotenant.sources.network.turns._SOFTWARE_THREADS", 2)
+    with (
+        HttpCamera(rate=5) as camera,
+        Collector(squares.run(*[f"{camera.url}/live.mjpg"] * 6)) as seen,
+    ):
+        wait_until(lambda: len({each.source for each in seen.results[:]}) == 6)
+        assert len(threads) == 2
+    assert nearest_scene(seen.results[-1].image) < 3
+
+
+@pytest.mark.gpu
+def test_a_camera_for_which_the_gpu_has_no_decoder_left_goes_on_in_software(
+    tmp_path, monkeypatch, caplog
+):
+    destroy_idle_decoders()
+    monkeypatch.setattr(nvcuvid(), "cuvidCreateDecoder", lambda *_: 2)
+    with HttpCamera() as camera, square_pipeline(tmp_path, "cuda") as pipeline:
+        run = pipeline.run(f"{camera.url}/live.ts")
+        assert nearest_scene(next(run).image) < 3
+        assert set(run.summary().decoders.values()) == {"software"}
+    assert re.search("no decoder or memory left .* will be decoded in software", caplog.text)
 
 
 def test_a_decoder_that_cannot_keep_up_skips_frames(cpu_squares, monkeypatch):

@@ -7,6 +7,7 @@ from typing import Any
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
 from cotenant.decoding.appearance import (
     UPRIGHT,
@@ -89,7 +90,7 @@ class SoftwareDecoder(Decoder):
         if not look.pixel_format.startswith(("yuv", "nv", "p0")):
             pixels = np.array(frame.to_ndarray(format="rgb24"))
             layout = look.shown(Layout.packed_rgb(look.width, look.height))
-            return Picture(self._stream.send(pixels.ravel()), layout)
+            return self._sent(pixels.ravel(), layout)
         chroma_shift = _CHROMA_SHIFTS.get(look.pixel_format.removeprefix("yuv").removeprefix("j"))
         size = 1
         if chroma_shift is None:
@@ -102,7 +103,11 @@ class SoftwareDecoder(Decoder):
             for at, plane in zip(offsets, frame.planes, strict=True)
         )
         layout = yuv_layout(look, planes, chroma_shift or (1, 1), has_low_bytes=size == 2)
-        return Picture(self._stream.send(np.concatenate(buffers)), layout)
+        return self._sent(np.concatenate(buffers), layout)
+
+    def _sent(self, data: NDArray[np.uint8], layout: Layout) -> Picture:
+        with self._stream as stream:  # the thread may serve other sources too
+            return Picture(stream.send(data), layout)
 
     def _hold_turns(self, frames: Sequence[Any]) -> None:
         """FFmpeg tags only the frame that carries a turn, and tells nothing of the turn's end."""

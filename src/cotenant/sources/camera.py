@@ -210,7 +210,8 @@ class Camera(Reader):
             except NvdecError as error:
                 # After some frames it is a change of size, which a new decoder will take.
                 self._tries_hardware = footage.count > 1
-                raise Outage(str(error).rstrip(".")) from None
+                sequel = "" if self._tries_hardware else ", so it will be decoded in software"
+                raise Outage(str(error).rstrip(".") + sequel) from None
         if line.end and line.end.error and not (self._interrupted.is_set() or footage.is_over):
             # The line's own would form a cycle with its traceback, and keep the decoder alive.
             raise copy.copy(line.end.error)

@@ -17,6 +17,8 @@ CHROMA_420 = 1
 NV12, P016 = 0, 1
 USE_VIDEO_ENGINES = 4
 
+_OUT_OF_MEMORY = 2
+
 
 class NvdecError(CotenantError):
     """The hardware cannot decode this stream. Software may."""
@@ -125,5 +127,6 @@ def filled(structure: np.dtype[Any], **fields: Any) -> Any:
 def create(function: Any, settings: Any) -> int:
     handle = ctypes.c_void_p()
     if error := function(ctypes.byref(handle), ctypes.c_void_p(settings.ctypes.data)):
-        raise NvdecError(f"this GPU cannot decode it ({function.__name__} gave the error {error})")
+        cause = "has no decoder or memory left for" if error == _OUT_OF_MEMORY else "cannot decode"
+        raise NvdecError(f"this GPU {cause} it ({function.__name__} gave the error {error})")
     return handle.value or 0

@@ -1,9 +1,11 @@
 """Lets cameras take turns at decoding, a packet each, so that all are served alike.
 
-Those that the GPU decodes share a thread, and one compiled call for each round.
+Those that the GPU decodes share a thread, and one compiled call for each round. The rest share
+a few threads, since with one each they would leave the stages neither the GIL nor a core.
 """
 
 import concurrent.futures
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -15,6 +17,7 @@ from cotenant.lifetime import SharedThread
 from cotenant.sources.network.playback import Playback
 
 _GROUP_SIZE = 32  # one thread could not keep all of a large card's decoders busy
+_SOFTWARE_THREADS = max((os.cpu_count() or 1) // 2, 4)
 _RETRY_SECONDS = 0.004  # for a packet that waits for room
 
 _groups: list["_Group"] = []
@@ -23,10 +26,10 @@ _lock = threading.Lock()
 
 def play(playback: Playback, device: Device) -> None:
     """Return when the connection is over, or raise what went wrong with it."""
-    own = _Group(device)
+    own = _Group(device, playback)
     outcome = own.add(playback)
     # The first frame starts the hardware, which is slow, and must not hold up other cameras.
-    while not outcome.done() and not (playback.hardware and playback.hardware.has_started):
+    while not outcome.done() and playback.hardware and not playback.hardware.has_started:
         own.play_round()
     if not outcome.done():
         outcome = _join_group(playback, device)
@@ -38,11 +41,19 @@ def play(playback: Playback, device: Device) -> None:
 
 def _join_group(playback: Playback, device: Device) -> concurrent.futures.Future[None]:
     with _lock:
-        with_room = (each for each in _groups if each.device is device and len(each) < _GROUP_SIZE)
-        if (group := next(with_room, None)) is None:
-            _groups.append(group := _Group(device))
+        if (group := _group_for(playback, device)) is None:
+            _groups.append(group := _Group(device, playback))
             SharedThread(target=_serve, args=[group], name="cotenant-live", daemon=True).start()
         return group.add(playback)
+
+
+def _group_for(playback: Playback, device: Device) -> "_Group | None":
+    """None calls for a new one."""
+    in_software = playback.hardware is None
+    alike = [each for each in _groups if each.device is device and each.in_software == in_software]
+    if in_software:
+        return min(alike, key=len) if len(alike) >= _SOFTWARE_THREADS else None
+    return next((each for each in alike if len(each) < _GROUP_SIZE), None)
 
 
 def _serve(group: "_Group") -> None:
@@ -59,8 +70,9 @@ def _serve(group: "_Group") -> None:
 
 
 class _Group:
-    def __init__(self, device: Device) -> None:
-        self.device, self._news = device, threading.Event()
+    def __init__(self, device: Device, first: Playback) -> None:
+        self.device, self.in_software = device, first.hardware is None
+        self._news = threading.Event()
         self._outcomes: dict[Playback, concurrent.futures.Future[None]] = {}
 
     def __len__(self) -> int:
