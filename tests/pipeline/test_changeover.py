@@ -5,18 +5,21 @@ import re
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 from support import run_cotenant, run_python
 from support.clips import scene, write_clip
+from support.servers import wait_until
 from support.squares import write_detector
 
 import cotenant
 from cotenant.backends.tensorrt.library import has_full_tensorrt
 from cotenant.cli import main
 from cotenant.device.quiet import other_threads_held
+from cotenant.picture_models.builder import Builder
 
 
 @pytest.fixture
@@ -98,6 +101,25 @@ def test_one_prepared_engine_serves_every_batch_size(detector, tmp_path):
                 np.testing.assert_allclose(result.boxes, expected[result.frame_index], atol=2)
             assert "CUDA graph" not in run.summary().placements["detect"].reason
     assert set((tmp_path / "cache/engines").iterdir()) == built
+
+
+def test_no_more_builders_work_at_once_than_are_allowed(monkeypatch):
+    at_work, may_end, ended = [], threading.Semaphore(0), []
+
+    def build(_, order):
+        at_work.append(order)
+        may_end.acquire()
+
+    monkeypatch.setattr(Builder, "_build", build)
+    order = SimpleNamespace(onnx=SimpleNamespace(name="m.onnx"))
+    builders = [Builder(order, ended.append, at_once=2) for _ in range(3)]
+    wait_until(lambda: len(at_work) == 2)
+    time.sleep(0.3)
+    started_count = len(at_work)
+    may_end.release(3)
+    for builder in builders:
+        builder.wait()
+    assert (started_count, ended) == (2, [None] * 3)
 
 
 def test_prepare_contacts_no_camera_and_writes_no_output(detector, tmp_path, capsys):

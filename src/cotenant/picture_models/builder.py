@@ -8,6 +8,7 @@ import pickle
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 
 from cotenant.children import start_child
@@ -20,14 +21,18 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 _REMINDER_SECONDS = 30
 
-_turn = threading.Lock()  # builds side by side each take many times as long
+_places = threading.Lock(), threading.Lock()  # for the builders that are at work
 
 
 class Builder:
     """Unless it is stopped, it calls `on_end` from its own thread, with None or what went wrong."""
 
-    def __init__(self, order: Order, on_end: Callable[[ModelError | None], None]) -> None:
+    def __init__(
+        self, order: Order, on_end: Callable[[ModelError | None], None], at_once: int
+    ) -> None:
+        """It waits for its turn while `at_once` others are at work."""
         self._name, self._stopped = order.onnx.name, threading.Event()
+        self._places, self._started_at = _places[:at_once], time.monotonic()
         self._thread = threading.Thread(
             target=self._follow, args=[order, on_end], name="cotenant-build", daemon=True
         )
@@ -37,19 +42,22 @@ class Builder:
     def wait(self) -> None:
         self._thread.join(_REMINDER_SECONDS)
         while self._thread.is_alive():
-            log.warning("Waiting for the TensorRT engine of %s.", self._name)
+            seconds = time.monotonic() - self._started_at
+            log.warning(
+                "Waiting for the TensorRT engine of %s: %.0f s so far.", self._name, seconds
+            )
             self._thread.join(_REMINDER_SECONDS)
 
     def _follow(self, order: Order, on_end: Callable[[ModelError | None], None]) -> None:
-        while not _turn.acquire(timeout=_POLL_SECONDS):
-            if self._stopped.is_set():
+        while not (place := next((each for each in self._places if each.acquire(False)), None)):
+            if self._stopped.wait(_POLL_SECONDS):
                 return
         try:
             failure = self._build(order)
             if not self._stopped.is_set():
-                on_end(failure)  # before the next builder starts, whose memory would seem ours
+                on_end(failure)  # before the next builder takes the memory that it has freed
         finally:
-            _turn.release()
+            place.release()
 
     def _build(self, order: Order) -> ModelError | None:
         with tempfile.TemporaryFile() as task, tempfile.TemporaryFile() as messages:

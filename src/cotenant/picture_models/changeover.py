@@ -11,7 +11,7 @@ from cotenant.errors import CotenantError, MissingExtraError, ModelError
 from cotenant.locks import ForkAwareLock
 from cotenant.picture_models.builder import Builder
 from cotenant.picture_models.slots import Order, Slots
-from cotenant.runtime.memory import BUILDER_BYTES
+from cotenant.runtime.memory import BUILDER_BYTES, builders_at_once
 from cotenant.runtime.stage import Plan
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Changeover:
         self.picture_count = 0  # or crops, that it has run on
         self._lock = lock
         self._builder: Builder | None = None
-        self._is_on_cpu = self.is_standing_in = False
+        self._is_on_cpu = self.is_standing_in = self._lacks_graph = False
 
     @property
     def is_building(self) -> bool:
@@ -41,6 +41,9 @@ class Changeover:
         with self._lock:
             if self.is_standing_in:
                 return
+            if self._lacks_graph and order.options.cuda_graph and plan.waits_for_engines:
+                self.slots.close()
+                self._lacks_graph, self.history = False, ""
             may_stand_in = order.options.backend == "auto" and not plan.waits_for_engines
             try:
                 self.slots.load(order.with_options(may_build=not may_stand_in))
@@ -80,7 +83,7 @@ class Changeover:
             self._stand_in, self._started_at = f"ONNX Runtime on {device}", time.monotonic()
             self.history = f"{self._stand_in} stands in while its TensorRT engine is built."
             log.info("%s: %s", order.onnx.name, self.history)
-            self._builder = Builder(order, self._change_over)
+            self._builder = Builder(order, self._change_over, builders_at_once(plan.gpu_bytes))
             return True
         return False
 
@@ -101,9 +104,10 @@ class Changeover:
                 return
             stand_in, self.slots, self.is_standing_in = self.slots, ready, False
             seconds = time.monotonic() - self._started_at
+            self._lacks_graph = not order.options.cuda_graph
             self.history = (
                 f"{self._stand_in} ran its first pictures, {self.picture_count} in all, in the "
                 f"{seconds:.0f} s that its engine took to build."
-            ) + " It has no CUDA graph until the next start." * (not order.options.cuda_graph)
+            ) + " It has no CUDA graph until the next start." * self._lacks_graph
         log.info("%s has changed over. %s", name, self.history)
         stand_in.close()

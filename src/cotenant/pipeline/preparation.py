@@ -5,6 +5,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+from cotenant.backends.tensorrt.library import has_full_tensorrt
 from cotenant.background import in_background
 from cotenant.data.batch import compile_kernels
 from cotenant.data.reader import Reader
@@ -65,7 +66,12 @@ class Preparation:
         # Stages without models, whose code may have to compile, prepare while the models load.
         meanwhile = in_background(_prepare, [s for s in stages if not s.loaded_models()], plan)
         try:
-            _prepare([stage for stage in stages if stage.loaded_models()], plan)
+            with_models = [stage for stage in stages if stage.loaded_models()]
+            if waits_for_engines and device is not CPU and has_full_tensorrt():
+                # With stand-ins first, the models' builders work side by side.
+                hasty = dataclasses.replace(plan, waits_for_engines=False, has_live_source=False)
+                _prepare(with_models, hasty)
+            _prepare(with_models, plan)
             compile_kernels()
         finally:
             meanwhile.result()
@@ -90,7 +96,8 @@ def room_for(readers: Sequence[Reader], stages: Sequence[Stage], plan: Plan) -> 
 def _room_on_gpu(readers: Sequence[Reader], stages: Sequence[Stage], plan: Plan) -> float:
     models = [model for stage in stages for model in stage.loaded_models()]
     taken = sum(model.gpu_bytes for model in models)
-    taken += memory.BUILDER_BYTES * any(model.is_building for model in models)
+    builders = sum(model.is_building for model in models)
+    taken += memory.BUILDER_BYTES * min(builders, memory.builders_at_once(plan.gpu_bytes))
 
     def room() -> int:
         in_flight = memory.frames_bytes(plan.frames_per_batch, readers)

@@ -23,6 +23,11 @@ _FRAMES_IN_A_DECODER = 22  # its surfaces, its own state, and the frames that wa
 _SPARE_BYTES = 128 << 20
 
 
+def builders_at_once(gpu_bytes: int) -> int:
+    """A builder spends most of its time compiling on one core, so two hardly meet on the GPU."""
+    return 2 if gpu_bytes >= 5 * BUILDER_BYTES and (os.cpu_count() or 1) >= 4 else 1
+
+
 def largest_batch(size: tuple[int, int], gpu_bytes: int) -> int:
     """For a model with inputs of this size. A power of two, so that it seldom changes."""
     pixels = min(gpu_bytes // _BYTES_FOR_EACH_BATCH_PIXEL or math.inf, _MOST_BATCH_PIXELS)

@@ -95,6 +95,8 @@ class EngineRecipe:
         )
         with timings, _progress(f"Building a {library.title} engine for {self.model.name}"):
             plan = builder.build_serialized_network(network, config)
+            if plan is None and not library.is_strongly_typed and _relaxed(library.api, config):
+                plan = builder.build_serialized_network(network, config)
         if plan is None:
             raise BuildRefusedError(
                 f"{library.title} cannot build {self.model.name}: {library.take_errors()}"
@@ -138,7 +140,7 @@ def _configure_version_8(api: Any, config: Any, network: Any, model: OnnxModel) 
     if allows_fp16(model):
         config.set_flag(api.BuilderFlag.FP16)
         # Left free, it would also compile and time each of these layers in every fp32 layout.
-        config.set_flag(api.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+        config.set_flag(api.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
         for layer in network:
             if layer.type.name in _COMPUTING_LAYERS and is_fp16_name(layer.get_output(0).name):
                 layer.precision = api.float16
@@ -152,6 +154,14 @@ def _configure_version_8(api: Any, config: Any, network: Any, model: OnnxModel) 
         node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.proto.graph.node
     ):
         config.set_flag(api.BuilderFlag.INT8)
+
+
+def _relaxed(api: Any, config: Any) -> bool:
+    """Let a layer that has no kernel in its type take another. False if they already could."""
+    was_strict = config.get_flag(api.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    config.clear_flag(api.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    config.set_flag(api.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+    return was_strict
 
 
 def parse(library: TensorRT, builder: Any, model: OnnxModel) -> tuple[Any, Any]:

@@ -25,11 +25,17 @@ def kept_timings(config: Any, gpu: Gpu) -> Iterator[None]:
         config.set_timing_cache(timings, False)
     builder_thread, due_at = threading.get_ident(), time.monotonic() + _SAVE_EVERY_SECONDS
 
+    def save() -> None:
+        """With what another builder has saved meanwhile."""
+        stored = config.create_timing_cache(entry.read() or b"")
+        is_merged = stored is not None and stored.combine(timings, False)
+        entry.write(bytes((stored if is_merged else timings).serialize()))
+
     def save_if_due(message: str) -> None:
         nonlocal due_at
         is_between = _BETWEEN_LAYERS in message and threading.get_ident() == builder_thread
         if is_between and time.monotonic() > due_at:
-            entry.write(bytes(timings.serialize()))
+            save()
             due_at = time.monotonic() + _SAVE_EVERY_SECONDS
 
     library.listeners.append(save_if_due)
@@ -37,4 +43,4 @@ def kept_timings(config: Any, gpu: Gpu) -> Iterator[None]:
         yield
     finally:
         library.listeners.remove(save_if_due)
-        entry.write(bytes(timings.serialize()))
+        save()
