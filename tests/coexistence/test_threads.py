@@ -7,6 +7,7 @@ from support.frameworks import library
 from support.graphs import random_weights
 
 import cotenant
+from cotenant.device.gpu import gpu
 
 
 def load_all(path, device):
@@ -72,3 +73,19 @@ def test_arrays_pass_between_frameworks_with_no_host_copy(convolution):
     assert any("DtoD" in name for name in names), names  # the profiler does see copies
     assert not [name for name in names if "DtoH" in name or "HtoD" in name]
     torch.testing.assert_close(actual.cpu(), expected, atol=1e-3, rtol=3e-3)
+
+
+@pytest.mark.gpu
+def test_a_thread_can_compile_its_own_cupy_kernel_after_calling_a_model(convolution):
+    import cupy
+
+    def work():
+        with gpu():
+            cupy.arange(3)  # as a call does, and CuPy then takes this thread's context for granted
+        model(np.ones((1, 3, 16, 16), np.float32))
+        kernel = cupy.RawKernel('extern "C" __global__ void idle() {}', "idle")
+        kernel((1,), (1,), ())
+        return kernel.max_threads_per_block
+
+    with cotenant.load(convolution, device="cuda") as model, ThreadPoolExecutor(1) as thread:
+        assert thread.submit(work).result() > 0

@@ -19,10 +19,12 @@ START_FRAMES = 12
 V3_ANCHORS = dict(reversed(layouts.V3_ANCHORS.items()))
 
 # Runs an example unchanged, and reports each call of a second model that gave real numbers.
+# It waits for its engines, which so short a video would otherwise never reach.
 WATCHED = """
 import runpy, sys
 import numpy as np
 from cotenant.picture_models.action_model import ActionModel
+from cotenant.picture_models.changeover import Changeover
 from cotenant.picture_models.crop_model import CropModel
 
 def watch(kind, name):
@@ -34,6 +36,7 @@ def watch(kind, name):
         return found
     setattr(kind, name, watched)
 
+Changeover._start_stand_in = lambda *_: False
 watch(CropModel, "vectors")
 watch(ActionModel, "scores")
 runpy.run_path(sys.argv.pop(1), run_name="__main__")
@@ -104,6 +107,8 @@ def check_cascade(data, lines, on_cpu, summary):
 
 
 def test_two_runtimes(example, data, device):
+    if device == "cuda":
+        library("pycuda")
     lines, on_cpu, summary = example(
         "two_runtimes",
         data / "models/scrfd_500m_kps.onnx",

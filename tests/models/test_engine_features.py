@@ -96,9 +96,11 @@ def test_metadata_that_was_left_behind_is_missed(tmp_path):
 
 
 @pytest.mark.gpu
-def test_an_engine_with_a_profile_of_one_size_takes_an_empty_batch(tmp_path):
-    model = OnnxModel.read(write_onnx(tmp_path / "m.onnx", DOUBLING))
+def test_a_profile_of_one_size_takes_an_empty_batch_unless_only_its_engine_is_known(tmp_path):
+    path, empty = write_onnx(tmp_path / "m.onnx", DOUBLING), np.zeros((0, 4), np.float32)
+    assert cotenant.load(path, backend="tensorrt", shapes={"x": (8, 4)})(empty)["y"].shape == (0, 4)
     with gpu() as device:
-        plan = EngineRecipe(model, {"x": ShapeRange.exactly((8, 4))}).build(device)
+        plan = EngineRecipe(OnnxModel.read(path), {"x": ShapeRange.exactly((8, 4))}).build(device)
     (tmp_path / "m.engine").write_bytes(plan)
-    assert cotenant.load(tmp_path / "m.engine")(np.zeros((0, 4), np.float32))["y"].shape == (0, 4)
+    with pytest.raises(cotenant.InputError, match=r"\[8, 4\]"):
+        cotenant.load(tmp_path / "m.engine")(empty)

@@ -1,5 +1,7 @@
 """Fitting a pipeline into the memory of its card."""
 
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -9,6 +11,7 @@ from support.clips import scene, write_clip
 from support.squares import square_pipeline
 
 import cotenant
+from cotenant.device.gpu import gpu
 from cotenant.runtime import memory
 from cotenant.sources.opening import reader_for
 
@@ -40,6 +43,21 @@ def test_cameras_that_cannot_fit_are_refused_with_the_number_that_would(tmp_path
             pipeline.run(*["rtsp://127.0.0.1:9/door"] * 60)
         count = int(str(caught.value).split("The first ")[1].split()[0])
         pipeline.run(*["rtsp://127.0.0.1:9/door"] * count).close()
+
+
+@pytest.mark.gpu
+def test_what_another_program_takes_is_not_counted_as_ours():
+    device = gpu()
+    if device._own_memory is None:
+        pytest.skip("the driver does not tell processes apart here")
+    before = device.own_bytes()
+    holding = "import cupy; held = cupy.cuda.Memory(2**31); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", holding], **pipes) as other, device:
+        other.stdout.readline()
+        ours = device.cupy.cuda.Memory(GIB)
+        assert device.own_bytes() - before == pytest.approx(ours.size, rel=0.2)
+        other.communicate(b"\n")
 
 
 @given(st.integers(1, 8192), st.integers(1, 8192), st.integers(GIB, 100 * GIB))

@@ -59,10 +59,13 @@ def test_people_keep_their_ids(people, street):
     assert not pipeline_threads()
 
 
-def test_a_source_gets_the_same_answer_among_others(people, data, street):
-    alone = list(people.run(street, frames=range(9)))
+def test_a_source_gets_the_same_answer_among_others(device, data, street):
+    """In fp32, since two boxes of one person score 0.8445 and 0.8441, which fp16 may swap."""
+    models = data / "models/yolox_nano.onnx", data / "models/osnet_x0_25_msmt17.onnx"
     others = data / "video/PETS09-S2L1.avi", data / "video/MOT17-09.mp4"
-    together = list(people.run(*others, street, street, frames=range(9)))
+    with cotenant.Pipeline(*models, classes=["person"], device=device, precision="fp32") as people:
+        alone = list(people.run(street, frames=range(9)))
+        together = list(people.run(*others, street, street, frames=range(9)))
     assert len(together) == 36
     for name in (str(street), f"{street}#2"):
         assert_same_tracks([each for each in together if each.source == name], alone)

@@ -75,7 +75,9 @@ def test_onnx_runtime_times_kernels_and_not_launches(tmp_path):
     assert found.layers[0].median_ms > found.milliseconds["compute"].min / 2, str(found)
 
 
-def test_a_split_model_has_layers_in_each_piece(tmp_path):
+def test_a_split_model_has_layers_in_each_piece(tmp_path, monkeypatch):
+    times = itertools.cycle([1, 2])  # so small a model is split only by luck
+    monkeypatch.setattr("cotenant.models.split_placement._best_ms", lambda *_: next(times))
     path = write_small_slowfast(tmp_path / "m.onnx", depth=2)
     (found,) = profile(path, inputs=slowfast_inputs(3), **QUICK).profiles
     covered = dict.fromkeys((each.piece, each.backend) for each in found.layers)
