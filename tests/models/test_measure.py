@@ -13,6 +13,7 @@ from cotenant.graph.trial_inputs import generated_scene, trial_differences
 from cotenant.models.precision import check_fp16
 
 random = np.random.default_rng(0)
+OBJECT_CELLS = slice(100, 2000, 100)
 
 
 def changed(array, where, change):
@@ -32,6 +33,15 @@ def grid():
     return table.astype(np.float32)
 
 
+def raw_grid():
+    """As YOLOX gives it: offsets, the chance of an object, then 20 classes, for 2100 cells."""
+    own = np.random.default_rng(1)
+    table = own.uniform(0, 0.2, (1, 2100, 25))
+    table[..., :4], table[..., 4] = own.normal(0.5, 1, (2100, 4)), 1e-4
+    table[0, OBJECT_CELLS, 4:6] = 0.9
+    return table.astype(np.float32)
+
+
 def listed():
     """Corners, score and class of 100 boxes, the best first. Five are objects, and the rest tie."""
     corners = random.uniform(0, 500, (100, 2))
@@ -45,6 +55,7 @@ def in_columns(rows):
 
 
 GRID, LIST, OTHER_LIST = grid(), listed(), listed()
+RAW = raw_grid()
 LOGITS = changed(random.normal(0, 3, (1, 50)).astype(np.float32), (0, 7), lambda _: -1e9)
 IDS = random.integers(49_000, 51_000, (1, 200))
 SWAPPED = LIST[:, [0, 2, 1, *range(3, 100)]]
@@ -66,6 +77,12 @@ FAULTS = {
     "one object lost": (changed(GRID, (0, 4, 100), np.zeros_like), GRID),
     "one object moved": (changed(GRID, (0, 0, 100), lambda x: x + 20), GRID),
     "one keypoint moved": (changed(POSES, (0, 5, 100), lambda x: x + 20), POSES),
+    "a raw grid's classes zeroed": (changed(RAW, np.s_[..., 5:], np.zeros_like), RAW),
+    "a raw grid's offsets a tenth off": (changed(RAW, np.s_[..., :4], lambda o: o * 1.1), RAW),
+    "a raw grid's objects moved": (changed(RAW, np.s_[0, OBJECT_CELLS, :2], lambda o: o + 1), RAW),
+    "a raw grid's object lost": (changed(RAW, (0, 100, 4), np.zeros_like), RAW),
+    "a raw grid's object added": (changed(RAW, (0, 101, 4), lambda _: 0.9), RAW),
+    "a raw grid's empty cell overflowed": (changed(RAW, (0, 5, 0), lambda _: np.inf), RAW),
     "other classes for a repeated item": (CLASSES, REPEATED),
     "items swapped whose scores happen to fall": (FALLING[::-1], FALLING),
     "negated beside a mask": (np.where(LOGITS < -1e8, LOGITS, -LOGITS), LOGITS),
@@ -111,6 +128,7 @@ SOUND = {
 }
 SOUND_IN_FP16 = {
     "rounded": (GRID.astype(np.float16), GRID),
+    "a raw grid's empty cells moved": (np.where(RAW[..., 4:5] < 0.01, RAW * 1.03, RAW), RAW),
     "faint scores lost": (np.where(GRID < 5e-4, 0, GRID), GRID),
     "a box at the threshold": (LIST[0, :5], changed(LIST[0, :6], (5, 4), lambda _: 0.251)),
     "close calls in a label map": (changed(MAP, np.s_[0, 0, :20], lambda m: m + 1), MAP),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.graph.box_error import box_error, has_objects, ranking_error, share_a_faint_box
-from cotenant.graph.box_layout import BoxLayout, find_box_layout
+from cotenant.graph.box_layout import BoxLayout, empty_cells, find_box_layout
 from cotenant.graph.tensor_error import (
     FP16,
     Error,
@@ -91,7 +91,9 @@ def output_errors(
     """The error of each expected output. Those of a detector are judged by the objects found."""
     has_others = not all(map(are_scores, expected.values()))
     errors = {
-        name: tensor_error(actual[name], array, rounding, may_be_faint=has_others)
+        name: tensor_error(
+            _weighted(actual[name], array, rounding), array, rounding, may_be_faint=has_others
+        )
         if name in actual
         else Error(math.inf, "it is missing")
         for name, array in expected.items()
@@ -101,6 +103,16 @@ def output_errors(
         if layout and _can_read(layout, actual, expected):
             _judge_by_boxes(errors, layout, actual, expected, rounding)
     return errors
+
+
+def _weighted(actual: NDArray[Any], expected: NDArray[Any], rounding: Rounding) -> NDArray[Any]:
+    """`actual`, brought nearer to `expected` in a detector's empty cells."""
+    weight = rounding.empty_cell_weight
+    if weight == 1 or (is_empty := empty_cells(actual, expected)) is None:
+        return actual
+    with np.errstate(invalid="ignore", over="ignore"):
+        nearer = expected + weight * (actual - expected)
+    return np.where(is_empty & np.isfinite(nearer), nearer, actual)
 
 
 def _can_read(layout: BoxLayout, actual: HostTensors, expected: HostTensors) -> bool:

@@ -10,6 +10,7 @@ from cotenant.graph.tensor_error import Values, are_scores, are_whole
 Outputs = Mapping[str, Values]
 
 _QUERY_COUNTS = range(10, 1001)  # more rows are the cells of a grid, whose order is fixed
+_EMPTY_BELOW = 0.01  # no tracker or detector keeps a box that scores so little
 PIXELS_FROM = 16  # numbers that reach this far are not shares of a picture's size
 
 
@@ -40,6 +41,25 @@ def find_box_layout(outputs: Outputs) -> BoxLayout | None:
         if array.size and array.dtype.kind in "fiu" and np.isfinite(array).all()
     }
     return _from_columns(usable) or next(_from_tables(usable), None)
+
+
+def empty_cells(actual: Values, expected: Values) -> Values | None:
+    """Which values belong to cells with no object on either side, if these are a raw grid.
+
+    That has a row for each cell: four offsets that are yet to be decoded, then the chance that
+    there is an object at all. That chance itself is not marked.
+    """
+    if not (actual.shape == expected.shape and expected.ndim == 3 and expected.dtype.kind == "f"):
+        return None
+    _, row_count, width = expected.shape
+    if not (expected.size and row_count >= _QUERY_COUNTS.stop > width >= 5):
+        return None
+    chances = np.stack([actual[..., 4], expected[..., 4]])
+    is_empty = chances.max(0) < _EMPTY_BELOW
+    is_raw = expected[..., :4].min() < 0 and _box_format(expected[..., :4]) is None
+    if not (is_raw and are_scores(chances) and is_empty.mean() > 0.5):
+        return None
+    return is_empty[..., None] & (np.arange(width) != 4)
 
 
 def _from_columns(outputs: Outputs) -> BoxLayout | None:

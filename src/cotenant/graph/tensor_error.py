@@ -25,10 +25,12 @@ class Rounding:
     # The worst of many parts is always further off than the whole, so its error counts for less.
     # It is more than the tolerance, or else a part that was lost altogether would pass.
     part_weight: float = 0.1
+    # Training leaves a detector's empty cells free to hold anything, so rounding moves them most.
+    empty_cell_weight: float = 1.0
 
 
 EXACT = Rounding(1e-3, False, 1e-6, 1e-4, 0.01)  # the same arithmetic, perhaps in another order
-FP16 = Rounding(2e-2, True, 1e-3, 0.5, 1.0)
+FP16 = Rounding(2e-2, True, 1e-3, 0.5, 1.0, empty_cell_weight=0.25)
 INT8 = Rounding(1e-1, True, 1e-2, 0.5, 1.0, part_weight=0.15)
 
 _MOST_PARTS = 256  # along one axis; a longer one is cut into blocks
