@@ -153,11 +153,11 @@ class CudaStream(Stream):
     def _capture(self, enqueue: Callable[[], object]) -> Callable[[], None]:
         with self.device.exclusive, other_threads_held():
             try:
-                self.for_cupy.begin_capture(self.xp.cuda.runtime.streamCaptureModeThreadLocal)
                 try:
+                    self.for_cupy.begin_capture(self.xp.cuda.runtime.streamCaptureModeThreadLocal)
                     enqueue()
                 finally:
-                    # Even a broken capture must be ended before the stream works again.
+                    # Even one that broke as it began must be ended before the stream works again.
                     graph = self.for_cupy.end_capture()
             except Exception as error:
                 raise CaptureError(str(error).strip().partition("\n")[0]) from error
