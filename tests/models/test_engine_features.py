@@ -96,9 +96,8 @@ def test_metadata_that_was_left_behind_is_missed(tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_profile_of_one_size_takes_an_empty_batch_unless_only_its_engine_is_known(tmp_path):
+def test_a_profile_of_one_size_refuses_an_empty_batch_as_a_fixed_graph_does(tmp_path):
     path, empty = write_onnx(tmp_path / "m.onnx", DOUBLING), np.zeros((0, 4), np.float32)
-    assert cotenant.load(path, backend="tensorrt", shapes={"x": (8, 4)})(empty)["y"].shape == (0, 4)
     with gpu() as device:
         plan = EngineRecipe(OnnxModel.read(path), {"x": ShapeRange.exactly((8, 4))}).build(device)
     (tmp_path / "m.engine").write_bytes(plan)

@@ -73,11 +73,11 @@ def test_an_engine_is_built_once_and_again_if_damaged(built, tmp_path, monkeypat
     caplog.set_level("INFO", "cotenant")
     for expected_builds in (1, 1):
         cotenant.load(built[0], backend="tensorrt")
-        assert caplog.text.count("Building") == expected_builds
+        assert caplog.text.count("engine for m.onnx.") == expected_builds
     (entry,) = (path for path in (tmp_path / "engines").iterdir() if not path.suffix)
     entry.write_bytes(entry.read_bytes()[:-9])
     assert cotenant.load(built[0], backend="tensorrt")(random_weights(1, 3, 16, 16))["y"].any()
-    assert caplog.text.count("Building") == 2
+    assert caplog.text.count("engine for m.onnx.") == 2
 
 
 def test_a_damaged_cache_entry_is_made_again(tmp_path):

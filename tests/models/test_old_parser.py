@@ -76,6 +76,45 @@ def test_computed_axes_are_reported(tmp_path):
     assert misread_operators(for_old_parser(model)) == {"ReduceMax"}
 
 
+def write_reshaping(path, ends):
+    body = f"""sides = Shape <{ends}> (x)
+        count = ReduceProd(sides)
+        rest = Constant <value = int64[1] {{-1}}> ()
+        shape = Concat <axis = 0> (rest, count)
+        y = Reshape(x, shape)"""
+    return write_norm(path, body, result="A,B")
+
+
+@pytest.mark.parametrize("ends", ["start = 1", "start = -2, end = -1", "end = 2", "start = 0"])
+def test_a_part_of_a_shape_becomes_a_slice(tmp_path, ends):
+    model = OnnxModel.read(path := write_reshaping(tmp_path / "m.onnx", ends))
+    nodes = for_old_parser(model).proto.graph.node
+    assert [len(node.attribute) for node in nodes if node.op_type == "Shape"] == [0]
+    np.testing.assert_array_equal(run_rewritten(model), reference(path, X))
+
+
+def test_a_convolution_is_told_the_size_of_weights_that_are_computed(tmp_path):
+    body = "w = Neg(scale)\n y = Conv(x, w)"
+    model = OnnxModel.read(write_norm(tmp_path / "m.onnx", body, shape=(2, 5, 3), result="N,2,6"))
+    (setting,) = for_old_parser(model).proto.graph.node[-1].attribute
+    assert (setting.name, setting.ints) == ("kernel_shape", [3])
+
+
+@pytest.mark.parametrize(("reduction", "misread"), [("none", set()), ("add", {"ScatterND"})])
+def test_a_setting_that_would_be_ignored_is_reported(tmp_path, reduction, misread):
+    body = f"""at = Constant <value = int64[1,2] {{0, 1}}> ()
+        y = ScatterND <reduction = "{reduction}"> (x, at, bias)"""
+    model = OnnxModel.read(write_norm(tmp_path / "m.onnx", body, shape=(1, 8)))
+    assert misread_operators(for_old_parser(model)) == misread
+
+
+@pytest.mark.gpu
+def test_every_tensorrt_runs_a_part_of_a_shape(tmp_path):
+    path = write_reshaping(tmp_path / "m.onnx", "start = -2, end = -1")
+    with cotenant.load(path, device="cuda", backend="tensorrt") as model:
+        np.testing.assert_array_equal(model(X)["y"], reference(path, X))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_every_tensorrt_runs_layer_normalization(tmp_path, precision):

@@ -6,6 +6,7 @@ import pytest
 from support.graphs import write_onnx
 from support.slowfast import slowfast_inputs, write_small_slowfast
 
+from cotenant.backends.tensorrt.library import tensorrt
 from cotenant.tools.build import build
 from cotenant.tools.compare.comparison import compare
 from cotenant.tools.inspect import inspect
@@ -58,7 +59,8 @@ def test_streams_and_models_run_together(engine):
 def test_shape_tensors_run_without_a_graph(reshaping, tmp_path):
     shapes = {"size": [(2, 3), (4, 6), (8, 12)]}
     engine = build(reshaping, tmp_path / "m.engine", shapes=shapes).path
-    (found,) = profile(engine, cuda_graph=True, **QUICK).profiles
+    untold = {} if tensorrt().is_strongly_typed else {"size": (4, 6)}
+    (found,) = profile(engine, cuda_graph=True, shapes=untold, **QUICK).profiles
     assert found.outputs["y"].shape == (4, 6)
     assert "without a CUDA graph: it has shape tensors" in " ".join(found.notes)
 

@@ -1,4 +1,4 @@
-"""Rewrites a model for the ONNX parser of TensorRT 8.5, which lacks parts of opsets 17 and 18.
+"""Rewrites a model for the ONNX parser of TensorRT 8.5, which lacks parts of opsets 15 to 18.
 
 Only that parser should read the result, since its reductions have the form of opset 17.
 """
@@ -12,12 +12,19 @@ from onnx import TensorProto
 from cotenant.graph.onnx_model import Constants, OnnxModel, all_graphs, replace_all, subgraphs
 
 _STATISTIC = "/statistic"  # ends the name of each tensor that must be computed in fp32
+# The settings that the parser does not look for, each with the value that it takes for granted.
+_IGNORED: dict[str, dict[str, Any]] = {
+    "Resize": {"antialias": 0, "axes": None, "keep_aspect_ratio_policy": b"stretch"},
+    "ScatterElements": {"reduction": b"none"},
+    "ScatterND": {"reduction": b"none"},
+}
 
 
 def for_old_parser(model: OnnxModel) -> OnnxModel:
-    """With each LayerNormalization in plain nodes, and the axes of reductions as attributes."""
+    """With plain nodes for what it lacks, and with what it reads only from attributes there."""
     nodes = (node for graph in all_graphs(model.proto.graph) for node in graph.node)
-    if not any(_is_layer_norm(node) or _takes_axes_as_input(node) for node in nodes):
+    needs = _is_layer_norm, _takes_axes_as_input, _is_part_of_shape, _lacks_kernel_shape
+    if not any(need(node) for node in nodes for need in needs):
         return model
     types = {}
     for graph in all_graphs(model.inferred_graph()):
@@ -32,9 +39,11 @@ def for_old_parser(model: OnnxModel) -> OnnxModel:
 
 
 def misread_operators(rewritten: OnnxModel) -> frozenset[str]:
-    """The reductions whose axes are computed. The parser would reduce over every axis."""
+    """Those that the parser would take, and get wrong. It would reduce over every axis, say."""
     nodes = (node for graph in all_graphs(rewritten.proto.graph) for node in graph.node)
-    return frozenset(node.op_type for node in nodes if _takes_axes_as_input(node))
+    return frozenset(
+        node.op_type for node in nodes if _takes_axes_as_input(node) or _has_ignored(node)
+    )
 
 
 def is_statistic_name(name: str) -> bool:
@@ -52,6 +61,26 @@ def _takes_axes_as_input(node: onnx.NodeProto) -> bool:
     return is_reduction and any(node.input[1:])
 
 
+def _is_part_of_shape(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Shape" and bool(node.attribute)
+
+
+def _lacks_kernel_shape(node: onnx.NodeProto) -> bool:
+    """The parser takes it from weights only if they are constant, and not from a Q/DQ node."""
+    return node.op_type in ("Conv", "ConvTranspose") and "kernel_shape" not in _settings(node)
+
+
+def _has_ignored(node: onnx.NodeProto) -> bool:
+    if node.op_type == "Pad":
+        return any(node.input[3:])  # its axes
+    usual = _IGNORED.get(node.op_type, {})
+    return any(_settings(node).get(name, value) != value for name, value in usual.items())
+
+
+def _settings(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+
+
 def _rewrite(
     graph: onnx.GraphProto, types: dict[str, onnx.TypeProto.Tensor], outer: Constants | None
 ) -> None:
@@ -64,15 +93,33 @@ def _rewrite(
             axes = constants[node.input.pop()].ravel().tolist()
             if axes:
                 node.attribute.append(onnx.helper.make_attribute("axes", axes))
-        nodes += _spelled_out(node, types) if _is_layer_norm(node) else [node]
+        if _lacks_kernel_shape(node) and node.input[1] in types:
+            sides = [each.dim_value for each in types[node.input[1]].shape.dim[2:]]
+            if sides and all(sides):
+                node.attribute.append(onnx.helper.make_attribute("kernel_shape", sides))
+        if _is_part_of_shape(node):
+            nodes += _sliced_shape(node)
+        else:
+            nodes += _spelled_out(node, types) if _is_layer_norm(node) else [node]
     replace_all(graph.node, nodes)
+
+
+def _sliced_shape(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """The parser would ignore `start` and `end`, and give the whole shape."""
+    make, result = onnx.helper.make_node, node.output[0]
+    ends = {"start": 0, "end": np.iinfo(np.int32).max} | _settings(node)
+    nodes = [make("Shape", node.input, [f"{result}/whole"])]
+    for name in "start", "end":
+        value = onnx.numpy_helper.from_array(np.array([ends[name]], np.int64))
+        nodes.append(make("Constant", [], [f"{result}/{name}"], value=value))
+    return [*nodes, make("Slice", [each.output[0] for each in nodes], [result], node.name)]
 
 
 def _spelled_out(
     node: onnx.NodeProto, types: dict[str, onnx.TypeProto.Tensor]
 ) -> list[onnx.NodeProto]:
     """The node itself, for the parser to refuse, if its type or its axes cannot be known."""
-    settings = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    settings = _settings(node)
     data, scale, bias = (*node.input, "")[:3]
     data_type, scale_type = (types.get(name, onnx.TypeProto.Tensor()) for name in (data, scale))
     element_type, axis = data_type.elem_type or scale_type.elem_type, settings.get("axis", -1)

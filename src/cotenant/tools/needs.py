@@ -94,9 +94,14 @@ def _decisive(model: OnnxModel, positions_of: Mapping[str, tuple[int, ...]]) -> 
     return decisive
 
 
-def _value_ranges(runner: EngineRunner) -> dict[str, ShapeRange]:
+def _value_ranges(runner: EngineRunner) -> dict[str, ShapeRange | None]:
     engine = runner.engine
-    names = [spec.name for spec in runner.inputs if engine.is_shape_inference_io(spec.name)]
+    specs = [spec for spec in runner.inputs if engine.is_shape_inference_io(spec.name)]
     # TensorRT 10 renamed it. Both take the profile first.
     read = getattr(engine, "get_tensor_profile_values", None) or engine.get_profile_shape_input
-    return {name: ShapeRange(*map(tuple, read(0, name))) for name in names}
+    found = {spec: ShapeRange(*map(tuple, read(0, spec.name))) for spec in specs}
+    # The bindings of TensorRT 8.5 give only the first value of each.
+    return {
+        spec.name: each if spec.shape in ((), (len(each.optimal),)) else None
+        for spec, each in found.items()
+    }

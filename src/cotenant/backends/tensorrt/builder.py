@@ -137,10 +137,17 @@ class EngineRecipe:
 
 def _configure_version_8(api: Any, config: Any, network: Any, model: OnnxModel) -> None:
     """It must be told of the types that the graph has."""
+    flags, nodes = api.BuilderFlag, model.proto.graph.node
+    is_quantised = any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in nodes)
+    if is_quantised:
+        config.set_flag(flags.INT8)
     if allows_fp16(model):
-        config.set_flag(api.BuilderFlag.FP16)
-        # Left free, it would also compile and time each of these layers in every fp32 layout.
-        config.set_flag(api.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+        config.set_flag(flags.FP16)
+        # Unless it must obey, it also compiles and times each of these layers in every fp32
+        # layout. It cannot obey beside Q/DQ nodes.
+        config.set_flag(
+            flags.PREFER_PRECISION_CONSTRAINTS if is_quantised else flags.OBEY_PRECISION_CONSTRAINTS
+        )
         for layer in network:
             if layer.type.name in _COMPUTING_LAYERS and is_fp16_name(layer.get_output(0).name):
                 layer.precision = api.float16
@@ -150,10 +157,6 @@ def _configure_version_8(api: Any, config: Any, network: Any, model: OnnxModel) 
             ):
                 layer.precision = api.float32
                 layer.set_output_type(0, api.float32)
-    if any(
-        node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.proto.graph.node
-    ):
-        config.set_flag(api.BuilderFlag.INT8)
 
 
 def _relaxed(api: Any, config: Any) -> bool:
@@ -170,8 +173,8 @@ def parse(library: TensorRT, builder: Any, model: OnnxModel) -> tuple[Any, Any]:
         model = for_old_parser(model)
         if misread := misread_operators(model):
             raise BuildRefusedError(
-                f"{library.title} refuses {', '.join(sorted(misread))} in {model.name}: it reads "
-                "only constant axes. Export the model at opset 17.",
+                f"{library.title} refuses {', '.join(sorted(misread))} in {model.name}: it would "
+                "ignore a setting or a computed axis. Export the model at opset 15.",
                 misread,
             )
     flags = library.api.NetworkDefinitionCreationFlag
