@@ -14,7 +14,7 @@ from typing import Any
 _monitoring: Any = getattr(sys, "monitoring", None)  # new in Python 3.12
 _FREE_TOOL_IDS = (3, 4)  # the others are set aside for debuggers and profilers
 _SETTLE_SECONDS = 0.003  # for a call that has been made to reach the driver
-_LONGEST_SECONDS = 0.5  # in case a thread is held with a lock that the capture needs
+_LONGEST_SECONDS = 2.0  # in case a thread is held with a lock that the capture needs
 _OTHER_FRAMEWORKS = ("torch", "tensorflow", "jax", "pycuda")
 
 

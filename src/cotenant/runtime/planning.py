@@ -14,6 +14,8 @@ MAX_BATCH_FRAMES = 256
 _CPU_BATCH_FRAMES = 2
 _ONE_FILE_BATCH_FRAMES = 8  # one decoder cannot keep a GPU busy, so more would only add memory
 _GPU_BATCH_FRAMES = 32
+_LARGEST_BATCH_FRAMES = 64  # it spares Python half of the calls, but few cameras would not fill it
+_MANY_CAMERAS = 96
 
 
 def make_plan(
@@ -37,6 +39,9 @@ def _frames_per_batch(readers: Sequence[Reader]) -> int:
         1 if reader.is_live or reader.frame_count == 1 else _ONE_FILE_BATCH_FRAMES
         for reader in readers
     )
+    cameras = sum(reader.is_live for reader in readers)
+    if ready >= _LARGEST_BATCH_FRAMES and (not cameras or cameras >= _MANY_CAMERAS):
+        return _LARGEST_BATCH_FRAMES
     # Few distinct sizes, because a model that TensorRT cannot batch freely is built for each.
     return next((size for size in (1, 8) if ready <= size), _GPU_BATCH_FRAMES)
 

@@ -7,11 +7,9 @@ from collections.abc import Generator, Iterator, Sequence
 
 from cotenant.data.batch import Batch
 from cotenant.data.reader import Reader
-from cotenant.device.stream import CPU
 from cotenant.errors import DeviceError
 from cotenant.runtime.admission import Admission
 from cotenant.runtime.feeder import Feeder
-from cotenant.runtime.gil import short_turns
 from cotenant.runtime.memory import most_frames_in_flight
 from cotenant.runtime.queues import Channel, Inbox
 from cotenant.runtime.relay import Relay
@@ -58,14 +56,13 @@ class Schedule:
         self._started_at = time.perf_counter()
         self._errors.warn_if_endless(self.readers())
         try:
-            with contextlib.nullcontext() if self._device is CPU else short_turns():
-                for position in range(len(self._runners)):
-                    self._start_stage(position)
-                self._feeder.start()
-                for batch in through(self._final, self._taken_from(self._queues[-1])):
-                    self._frame_count += len(batch)
-                    with self._output_busy.span():
-                        yield batch
+            for position in range(len(self._runners)):
+                self._start_stage(position)
+            self._feeder.start()
+            for batch in through(self._final, self._taken_from(self._queues[-1])):
+                self._frame_count += len(batch)
+                with self._output_busy.span():
+                    yield batch
         finally:
             self._ended_at = time.perf_counter()
             self.close()
