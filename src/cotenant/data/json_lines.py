@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Sequence
 from datetime import datetime
@@ -31,9 +32,10 @@ def object_records(objects: Objects, rows: slice) -> list[Record]:
         {"id": None if track_id == NO_ROW else track_id, "box": box, "score": score, "label": label}
         for track_id, box, score, label in zip(track_ids, boxes, scores, labels, strict=True)
     ]
+    frames = objects["frame"]
     for record, parent in zip(records, objects["parent"][rows].tolist(), strict=True):
-        if parent != NO_ROW:
-            record["parent"] = parent - int(objects["frame"].searchsorted(objects["frame"][parent]))
+        if parent != NO_ROW:  # NumPy's own search would give up the GIL for each
+            record["parent"] = parent - bisect.bisect_left(frames, frames[parent])
     for name in ("landmarks", "keypoints", "corners"):
         if (points := objects.get(name)) is not None:
             _add(records, name, _points_of_each(points[rows]))
