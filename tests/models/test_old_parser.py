@@ -108,6 +108,15 @@ def test_a_setting_that_would_be_ignored_is_reported(tmp_path, reduction, misrea
     assert misread_operators(for_old_parser(model)) == misread
 
 
+@pytest.mark.parametrize(("axis", "misread"), [(-1, set()), (1, {"Split"}), (0, {"Split"})])
+def test_a_split_is_reported_unless_its_parts_are_known_to_be_equal(tmp_path, axis, misread):
+    body = f"y, z = Split <axis = {axis}, num_outputs = 2> (x)"
+    model = OnnxModel.read(path := write_norm(tmp_path / "m.onnx", body, opset=18, result="A,B,C"))
+    assert misread_operators(for_old_parser(model)) == misread
+    if not misread:
+        np.testing.assert_array_equal(run_rewritten(model), reference(path, X))
+
+
 @pytest.mark.gpu
 def test_every_tensorrt_runs_a_part_of_a_shape(tmp_path):
     path = write_reshaping(tmp_path / "m.onnx", "start = -2, end = -1")

@@ -17,13 +17,21 @@ _IGNORED: dict[str, dict[str, Any]] = {
     "Resize": {"antialias": 0, "axes": None, "keep_aspect_ratio_policy": b"stretch"},
     "ScatterElements": {"reduction": b"none"},
     "ScatterND": {"reduction": b"none"},
+    "Split": {"num_outputs": None},  # it makes equal parts, and drops what is left over
 }
+MISREAD_BEFORE_10 = frozenset({"ScatterElements", "ScatterND"})  # by the parsers after 8.5 too
 
 
 def for_old_parser(model: OnnxModel) -> OnnxModel:
     """With plain nodes for what it lacks, and with what it reads only from attributes there."""
     nodes = (node for graph in all_graphs(model.proto.graph) for node in graph.node)
-    needs = _is_layer_norm, _takes_axes_as_input, _is_part_of_shape, _lacks_kernel_shape
+    needs = (
+        _is_layer_norm,
+        _takes_axes_as_input,
+        _is_part_of_shape,
+        _lacks_kernel_shape,
+        _has_ignored,
+    )
     if not any(need(node) for node in nodes for need in needs):
         return model
     types = {}
@@ -93,15 +101,25 @@ def _rewrite(
             axes = constants[node.input.pop()].ravel().tolist()
             if axes:
                 node.attribute.append(onnx.helper.make_attribute("axes", axes))
-        if _lacks_kernel_shape(node) and node.input[1] in types:
-            sides = [each.dim_value for each in types[node.input[1]].shape.dim[2:]]
-            if sides and all(sides):
-                node.attribute.append(onnx.helper.make_attribute("kernel_shape", sides))
+        if _lacks_kernel_shape(node) and all(sides := _sizes(types, node.input[1])[2:] or [0]):
+            node.attribute.append(onnx.helper.make_attribute("kernel_shape", sides))
+        if node.op_type == "Split" and _divides_evenly(node, _sizes(types, node.input[0])):
+            replace_all(node.attribute, [a for a in node.attribute if a.name != "num_outputs"])
         if _is_part_of_shape(node):
             nodes += _sliced_shape(node)
         else:
             nodes += _spelled_out(node, types) if _is_layer_norm(node) else [node]
     replace_all(graph.node, nodes)
+
+
+def _sizes(types: dict[str, onnx.TypeProto.Tensor], name: str) -> list[int]:
+    """With 0 for a size that is not known, and empty if the rank is not."""
+    return [each.dim_value for each in types.get(name, onnx.TypeProto.Tensor()).shape.dim]
+
+
+def _divides_evenly(split: onnx.NodeProto, sizes: list[int]) -> bool:
+    length = sizes[_settings(split).get("axis", 0)] if sizes else 0
+    return length > 0 and length % len(split.output) == 0
 
 
 def _sliced_shape(node: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -17,7 +17,12 @@ from cotenant.backends.tensorrt.timings import kept_timings
 from cotenant.cache import CacheEntry
 from cotenant.device.gpu import Gpu
 from cotenant.errors import ModelError
-from cotenant.graph.old_parser import for_old_parser, is_statistic_name, misread_operators
+from cotenant.graph.old_parser import (
+    MISREAD_BEFORE_10,
+    for_old_parser,
+    is_statistic_name,
+    misread_operators,
+)
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.precision import allows_fp16, is_fp16_name
 from cotenant.tensors import ShapeRange
@@ -169,12 +174,14 @@ def _relaxed(api: Any, config: Any) -> bool:
 
 def parse(library: TensorRT, builder: Any, model: OnnxModel) -> tuple[Any, Any]:
     """The network and its parser. Raises `BuildRefusedError` for what the parser lacks."""
-    if not library.is_rtx and library.version < (8, 6):
-        model = for_old_parser(model)
-        if misread := misread_operators(model):
+    if not library.is_strongly_typed:
+        is_oldest = library.version < (8, 6)
+        model = for_old_parser(model) if is_oldest else model
+        misread = misread_operators(model)
+        if misread := misread if is_oldest else misread & MISREAD_BEFORE_10:
             raise BuildRefusedError(
                 f"{library.title} refuses {', '.join(sorted(misread))} in {model.name}: it would "
-                "ignore a setting or a computed axis. Export the model at opset 15.",
+                "ignore a setting or a computed axis. Export the model at opset 15, or upgrade it.",
                 misread,
             )
     flags = library.api.NetworkDefinitionCreationFlag
