@@ -12,7 +12,7 @@ from support.squares import square_pipeline
 
 import cotenant
 from cotenant.device.gpu import gpu
-from cotenant.runtime import memory
+from cotenant.runtime import memory, planning
 from cotenant.sources.opening import reader_for
 
 GIB = 2**30
@@ -68,6 +68,15 @@ def test_batches_shrink_with_the_card_and_never_vanish(width, height, budget):
     assert frames == 1 or memory.frames_bytes(frames, [reader]) < budget / 3
     sizes = [memory.largest_batch((height, width), each) for each in (budget, 2 * budget)]
     assert 1 <= sizes[0] <= sizes[1] <= 256
+
+
+@pytest.mark.parametrize(
+    ("files", "cameras", "frames"),
+    [(1, 0, 8), (32, 0, 64), (0, 1, 1), (0, 64, 32), (32, 1, 32), (0, 128, 64)],
+)
+def test_only_sources_that_can_fill_the_largest_batch_get_it(files, cameras, frames):
+    sources = ["a.mp4"] * files + ["rtsp://127.0.0.1:9/door"] * cameras
+    assert planning._frames_per_batch(list(map(reader_for, sources))) == frames
 
 
 def test_a_budget_without_its_unit_is_refused():
