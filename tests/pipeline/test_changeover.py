@@ -103,6 +103,14 @@ def test_one_prepared_engine_serves_every_batch_size(detector, tmp_path):
     assert set((tmp_path / "cache/engines").iterdir()) == built
 
 
+@pytest.mark.gpu
+def test_prepare_builds_what_a_builder_that_failed_did_not(detector, monkeypatch):
+    monkeypatch.setattr(Builder, "_build", lambda *_: cotenant.ModelError("it was killed"))
+    with cotenant.Pipeline(detector, None, precision="fp32") as pipeline:
+        assert pipeline.run([scene()]).wait().placements["detect"].backend == "onnxruntime"
+        assert pipeline.prepare([scene()])["detect"].backend == "tensorrt"
+
+
 def test_no_more_builders_work_at_once_than_are_allowed(monkeypatch):
     at_work, may_end, ended = [], threading.Semaphore(0), []
 

@@ -113,8 +113,8 @@ class Objects:
 
     def rows_labelled(self, labels: Collection[str] | None) -> NDArray[np.intp]:
         """None stands for all labels."""
-        rows, wanted = enumerate(self["label"].tolist()), frozenset(labels or ())
-        return np.array([row for row, label in rows if labels is None or label in wanted], np.intp)
+        rows = enumerate(self["label"].tolist())
+        return np.array([row for row, label in rows if labels is None or label in labels], np.intp)
 
     def add_blanks(self, like: Objects, names: Iterable[str]) -> None:
         """Add those of these known columns that it lacks, with no values, shaped as in `like`."""

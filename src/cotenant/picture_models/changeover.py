@@ -39,11 +39,12 @@ class Changeover:
         if builder and (plan.waits_for_engines or (self._is_on_cpu and plan.has_live_source)):
             builder.wait()
         with self._lock:
+            if plan.waits_for_engines and (self.is_standing_in or self._lacks_graph):
+                self.slots.close()  # what the builder could not give is tried here, or raises
+                self._is_on_cpu = self.is_standing_in = self._lacks_graph = False
+                self.history = ""
             if self.is_standing_in:
                 return
-            if self._lacks_graph and order.options.cuda_graph and plan.waits_for_engines:
-                self.slots.close()
-                self._lacks_graph, self.history = False, ""
             may_stand_in = order.options.backend == "auto" and not plan.waits_for_engines
             try:
                 self.slots.load(order.with_options(may_build=not may_stand_in))

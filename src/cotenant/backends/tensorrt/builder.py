@@ -181,7 +181,7 @@ def parse(library: TensorRT, builder: Any, model: OnnxModel) -> tuple[Any, Any]:
         if misread := misread if is_oldest else misread & MISREAD_BEFORE_10:
             raise BuildRefusedError(
                 f"{library.title} refuses {', '.join(sorted(misread))} in {model.name}: it would "
-                "ignore a setting or a computed axis. Export the model at opset 15, or upgrade it.",
+                "ignore a setting or a computed axis. Upgrade TensorRT, or export at opset 15.",
                 misread,
             )
     flags = library.api.NetworkDefinitionCreationFlag
