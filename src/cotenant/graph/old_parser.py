@@ -30,7 +30,7 @@ def for_old_parser(model: OnnxModel) -> OnnxModel:
         _takes_axes_as_input,
         _is_part_of_shape,
         _lacks_kernel_shape,
-        _has_ignored,
+        _counts_its_parts,
     )
     if not any(need(node) for node in nodes for need in needs):
         return model
@@ -78,6 +78,10 @@ def _lacks_kernel_shape(node: onnx.NodeProto) -> bool:
     return node.op_type in ("Conv", "ConvTranspose") and "kernel_shape" not in _settings(node)
 
 
+def _counts_its_parts(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Split" and "num_outputs" in _settings(node)
+
+
 def _has_ignored(node: onnx.NodeProto) -> bool:
     if node.op_type == "Pad":
         return any(node.input[3:])  # its axes
@@ -101,9 +105,11 @@ def _rewrite(
             axes = constants[node.input.pop()].ravel().tolist()
             if axes:
                 node.attribute.append(onnx.helper.make_attribute("axes", axes))
-        if _lacks_kernel_shape(node) and all(sides := _sizes(types, node.input[1])[2:] or [0]):
-            node.attribute.append(onnx.helper.make_attribute("kernel_shape", sides))
-        if node.op_type == "Split" and _divides_evenly(node, _sizes(types, node.input[0])):
+        if _lacks_kernel_shape(node):
+            sides = _sizes(types, node.input[1])[2:]
+            if sides and all(sides):
+                node.attribute.append(onnx.helper.make_attribute("kernel_shape", sides))
+        if _counts_its_parts(node) and _divides_evenly(node, _sizes(types, node.input[0])):
             replace_all(node.attribute, [a for a in node.attribute if a.name != "num_outputs"])
         if _is_part_of_shape(node):
             nodes += _sliced_shape(node)
