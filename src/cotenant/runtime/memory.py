@@ -24,7 +24,7 @@ _SPARE_BYTES = 128 << 20
 
 
 def builders_at_once(gpu_bytes: int) -> int:
-    """A builder spends most of its time compiling on one core, so two hardly meet on the GPU."""
+    """A builder spends most of its time compiling on one core. Many at once slow each other."""
     return 2 if gpu_bytes >= 5 * BUILDER_BYTES and (os.cpu_count() or 1) >= 4 else 1
 
 
