@@ -14,9 +14,10 @@ from typing import Any, Protocol
 from cotenant.background import in_background
 from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.driver import LEGACY_STREAM, NOT_INITIALIZED, ContextHandle, CudaError, driver
+from cotenant.device.frame_pool import FramePool
 from cotenant.device.host import this_host, why_cupy_cannot_use
 from cotenant.device.nvml import OwnMemory
-from cotenant.device.stream import Array, Device
+from cotenant.device.stream import Device
 from cotenant.errors import DeviceError
 from cotenant.extras import require
 from cotenant.locks import ForkAwareLock
@@ -63,7 +64,7 @@ class Gpu(Device):
         self.compute_capability = self.driver.compute_capability(index)
         # Our own pool, since CuPy's may hold blocks that the user allocated in a private context.
         self.pool = self.cupy.cuda.MemoryPool()
-        self._unordered_pool = self.cupy.cuda.MemoryPool()
+        self.frames = FramePool(self)
         self.tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
         self.exclusive = threading.RLock()
         self.unusable_because: str | None = None
@@ -107,15 +108,9 @@ class Gpu(Device):
         """Streams are reused and never destroyed, because frameworks keep their handles."""
         self._idle_streams[stream.urgent].append(stream)
 
-    def unordered_buffers(self, count: int, size: int) -> list[Array]:
-        """Bytes that pass to any stream once let go, so no queued work may still use them then."""
-        with self.cupy.cuda.Stream.null:  # a pool keeps each stream's blocks apart
-            blocks = [self._unordered_pool.malloc(size) for _ in range(count)]
-        return [self.cupy.ndarray((size,), "uint8", block) for block in blocks]
-
     def free_idle_memory(self) -> None:
         with self, self.exclusive:
-            self._unordered_pool.free_all_blocks()
+            self.frames.free_idle()
         for urgent, idle in self._idle_streams.items():
             for stream in [self.stream(urgent=urgent) for _ in range(len(idle))]:
                 stream.close()
@@ -144,11 +139,11 @@ class Gpu(Device):
 
     def free_bytes(self) -> int:
         with self:
-            return self.driver.free_and_total_bytes()[0] + self._unordered_pool.free_bytes()
+            return self.driver.free_and_total_bytes()[0] + self.frames.idle_bytes()
 
     def frame_bytes(self) -> int:
         with self:
-            return self._unordered_pool.total_bytes()
+            return self.frames.total_bytes()
 
     def _explain(self, error: Exception) -> None:
         """Raise a clearer error if `error` is a symptom of the state of the GPU."""

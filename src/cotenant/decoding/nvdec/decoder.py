@@ -46,7 +46,7 @@ class NvdecDecoder(Decoder):
         # Without being told that a picture has ended, the parser waits for the next to begin.
         self._flags = library.HAS_TIMESTAMP | library.END_OF_PICTURE * is_live
         self._rows: list[int] = []  # of the packets that wait, as `loop.parse` takes them
-        self._contents: list[Any] = []
+        self._contents: list[Any] = []  # which the rows point to
         self._hidden: set[int] = set()
         self._held_count = 0  # pictures that have gone in and not come out
         self._picture_count = self._copy_count = 0  # that have come out
@@ -79,23 +79,24 @@ class NvdecDecoder(Decoder):
     def decode(self, packet: Any) -> Sequence[Any]:
         if packet.is_discard:  # cut by an edit list: needed to decode others, but not shown
             self._hidden.add(packet.pts)
-        self.add(packet if packet.size else b"", packet.pts or 0)
-        if packet.size and len(self._rows) < 4 * _PACKETS_PER_CALL:
+        self.add(memoryview(packet) if packet.size else b"", packet.pts or 0)
+        if packet.size and len(self._contents) < _PACKETS_PER_CALL:
             return ()
         parse_together([self])
         return self.collect()
 
     def add(self, content: Any, timestamp: int) -> None:
-        """Hold a packet for `parse_together`. An empty one ends the stream.
+        """Hold a packet for `parse_together`, which may alter it. An empty one ends the stream.
 
         A camera comes here for every packet, with cold caches, so NumPy is kept out.
         """
-        size = memoryview(content).nbytes
-        flags = self._flags if size else library.END_OF_STREAM
-        self._rows += self._address, flags, len(self._headers) + size, timestamp
-        self._contents += self._headers, content
-        self._headers = b""
-        self._held_count += bool(size)
+        flags = self._flags if content else library.END_OF_STREAM
+        self._held_count += bool(content)
+        if self._headers:
+            content, self._headers = bytearray(self._headers) + content, b""
+        start = ctypes.addressof(ctypes.c_char.from_buffer(content)) if content else 0
+        self._rows += self._address, flags, timestamp, start, len(content)
+        self._contents.append(content)
 
     def collect(self) -> list[tuple[int, int]]:
         """The frames that `parse_together` has completed.
@@ -163,7 +164,7 @@ class NvdecDecoder(Decoder):
         wanted = min(max(self._held_count, 1) + _SPARE_LIVE_BUFFERS * self._is_live, loop.SLOTS)
         # From one pool for all sources, which then grows with the frames in flight alone.
         device, missing = self._stream.device, wanted - len(self._buffers)
-        for buffer in device.unordered_buffers(missing, self._buffer_bytes):
+        for buffer in device.frames.buffers(missing, self._buffer_bytes):
             slot = (self._copy_count + len(self._buffers)) % loop.SLOTS
             self._addresses[slot] = buffer.data.ptr
             self._buffers.append(buffer)
@@ -249,5 +250,5 @@ def parse_together(decoders: Iterable[NvdecDecoder]) -> None:
     for decoder in decoders:
         rows, parts = decoder._release_packets()
         packets.fromlist(rows)
-        contents += parts
-    loop.parse(packets, bytearray().join(contents))
+        contents += parts  # to keep them alive
+    loop.parse(packets)

@@ -75,17 +75,17 @@ def _as_pointer(_context: Any, address: Any) -> Any:
 
 
 @compiled(nogil=True)
-def parse(packets: Any, contents: bytearray) -> None:
+def parse(packets: Any) -> None:
     """Feed packets to their sessions, and wait until the pictures that come out are copied.
 
-    A packet is four int64: its session's address, flags, size and time stamp. Their contents lie
-    end to end. The arguments are plain buffers, which are the quickest for Numba to take in.
+    A packet is five int64: its session's address, flags, time stamp, and its content's address and
+    size. They are in a plain buffer, which is the quickest for Numba to take in.
     """
-    rows, data = np.frombuffer(packets, np.int64).reshape(-1, 4), np.frombuffer(contents, np.uint8)
-    for address, flags, size, timestamp in rows:
-        session, content, data = _session_at(address), data[:size], data[size:]
+    rows = np.frombuffer(packets, np.int64).reshape(-1, 5)
+    for address, flags, timestamp, start, size in rows:
+        session = _session_at(address)
         if not session.error[0]:
-            _feed(session, content, flags, timestamp)
+            _feed(session, numba.carray(_as_pointer(start), size, np.uint8), flags, timestamp)
     # A copy waits for its picture, so all are started first, for the card to decode side by side.
     for address in rows[:, 0]:
         _copy_picture(_session_at(address))
