@@ -4,6 +4,7 @@ FFmpeg steps over a hole in silence, and a gap in time alone may be a variable f
 """
 
 import collections
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import av
 
 from cotenant.decoding.asf import COUNTED_TO, ReadBytes, frame_count_at
+from cotenant.decoding.reading_ahead import delayed, in_turns
 
 _STAMPS_KEPT = 1024  # more than lie between two key frames
 _TIGHTLY_PACKED = frozenset({"matroska", "asf", "flv"})
@@ -34,9 +36,10 @@ class Packets:
         *,
         may_lack_segments: Callable[[], bool],
         read_bytes: ReadBytes,
+        takes_turns: bool,
     ) -> None:
         self._video, self._read_bytes = video, read_bytes
-        self._may_lack_segments = may_lack_segments
+        self._may_lack_segments, self._takes_turns = may_lack_segments, takes_turns
         self.format: str = video.container.format.name.partition(",")[0]
         # AVI stamps packets in the order of decoding, which FFmpeg mends for older codecs only.
         self.is_shuffled = self.format == "avi" and video.codec_context.name in ("h264", "hevc")
@@ -60,7 +63,7 @@ class Packets:
         packets = self._listed() if self.format == "mov" else self._found()
         # ASF shows a hole only some packets later, and in MP4 later ones may belong in the hole.
         if looks_ahead and self.format in ("asf", "mov"):
-            packets = _delayed(packets, NEARBY_FRAMES)
+            packets = delayed(packets, NEARBY_FRAMES)
         try:
             yield from packets
         except av.FFmpegError:
@@ -68,22 +71,24 @@ class Packets:
             raise
         yield av.Packet()
 
+    def _demuxed(self, *streams: Any) -> Iterator[Any]:
+        packets = self._video.container.demux(*streams)
+        # It ends with an empty one, past which PyAV trips on a stream that came late.
+        packets = itertools.takewhile(lambda each: each.size or each.dts is not None, packets)
+        packets = (each for each in packets if each.size)
+        return in_turns(packets) if self._takes_turns else packets
+
     def _listed(self) -> Iterator[Any]:
         """MP4 has a table of its packets, so even one that is ruined arrives."""
-        for packet in self._video.container.demux(self._video):
-            if packet.size:
-                self.stamps.append(packet.pts)
-                self.ends_in_mid_packet = packet.is_corrupt
-                yield packet
+        for packet in self._demuxed(self._video):
+            self.stamps.append(packet.pts)
+            self.ends_in_mid_packet = packet.is_corrupt
+            yield packet
 
     def _found(self) -> Iterator[Any]:
         ticks = [float(stream.time_base or 0) for stream in self._video.container.streams]
         index, follows_loss = self._video.index, self._loss_check()
-        for packet in self._video.container.demux():
-            if not packet.size:
-                if packet.dts is None:  # the end, past which PyAV trips on a stream that came late
-                    return
-                continue
+        for packet in self._demuxed():
             if packet.stream_index == index:
                 if follows_loss(packet) and packet.dts is not None:
                     self.breaks.append(packet.dts)
@@ -173,16 +178,3 @@ class Packets:
             return is_out_of_step or (self._since_flag <= _FLAG_REACH and not packet.is_keyframe)
         is_long = step > max(self._longest_step, _SHORTEST_SEGMENT_SECONDS / self.tick_seconds)
         return is_long and self._may_lack_segments()
-
-
-def _delayed(packets: Iterator[Any], count: int) -> Iterator[Any]:
-    waiting = collections.deque[Any]()
-    try:
-        for packet in packets:
-            waiting.append(packet)
-            if len(waiting) > count:
-                yield waiting.popleft()
-    except av.FFmpegError:
-        yield from waiting
-        raise
-    yield from waiting

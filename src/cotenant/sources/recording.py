@@ -37,6 +37,8 @@ _SPARE_SECONDS = 0.25  # by which a whole recording may fall short of its stated
 class Recording(Reader):
     """A subclass says how the container is opened. It is open only while it is probed or read."""
 
+    is_on_disk = False  # so reading it waits for no writer or server
+
     def __init__(self, name: str, short_name: str) -> None:
         super().__init__(name, short_name)
         self.lead_seconds = 0.0  # known to be missing before the first frame
@@ -166,6 +168,7 @@ class Recording(Reader):
             self.frame_rate,
             may_lack_segments=self.may_lack_segments,
             read_bytes=self.read_bytes,
+            takes_turns=self.is_on_disk and isinstance(decoder, NvdecDecoder),
         )
         if decoder.sees_damage:
             return packets, Timeline(packets, self.lead_seconds)

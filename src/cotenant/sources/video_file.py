@@ -20,6 +20,8 @@ Found = TypeVar("Found")
 
 
 class VideoFile(Recording):
+    is_on_disk = True
+
     def __init__(self, name: str, path: Path) -> None:
         super().__init__(name, path.stem)
         self._path = path
