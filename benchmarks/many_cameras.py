@@ -53,20 +53,21 @@ class Arrivals(cotenant.Sink):
         )
 
 
-def cpu_seconds() -> float:
-    """Of this process and its helpers, but not of the cameras."""
-    children = psutil.Process().children()
-    ours = [each for each in children if "cotenant.children" in " ".join(each.cmdline())]
-    return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in ours)
+def cpu_seconds(helpers: list[psutil.Process]) -> float:
+    return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in helpers)
 
 
 def watch(run: cotenant.Run, arrivals: Arrivals, names: list[str], seconds: float) -> None:
-    start, cpu_before, before = time.monotonic(), cpu_seconds(), run.summary()
+    children = psutil.Process().children()
+    helpers = [each for each in children if "cotenant.children" in " ".join(each.cmdline())]
+    cpu_before, before, start = cpu_seconds(helpers), run.summary(), time.monotonic()
     time.sleep(seconds)
-    cores, after = (cpu_seconds() - cpu_before) / seconds, run.summary()
+    after, cpu_after = run.summary(), cpu_seconds(helpers)
+    elapsed = after.seconds - before.seconds
+    cores = (cpu_after - cpu_before) / elapsed
     time.sleep(1)  # for the last results
     busy = (
-        f"{stage} {(after.stage_seconds[stage] - earlier) / seconds:.0%}"
+        f"{stage} {(after.stage_seconds[stage] - earlier) / elapsed:.0%}"
         for stage, earlier in before.stage_seconds.items()
         if stage != "decode"
     )

@@ -25,14 +25,15 @@ from cotenant.sources.network.messages import (
     MOST_HELD_BYTES,
     Connect,
     End,
+    Gather,
     Packet,
     Taken,
     VideoFormat,
+    write_messages,
 )
 from cotenant.sources.network.outages import NO_PICTURES, SILENCE_SECONDS, Outage, Oversized
 from cotenant.vision.picture import MAX_FRAME_PIXELS
 
-_GATHER_SECONDS = 0.004  # between writes, each of which wakes the pipeline's process
 _WATCH_SECONDS = 0.1
 _CLOSING_SECONDS = 0.5
 _HEARTBEAT = -1, None  # for no connection: it shows only that this process is not frozen
@@ -45,13 +46,15 @@ def serve() -> None:
     """Until the standard input is closed. Every message comes with its connection's number."""
     receivers: dict[int, _Receiver] = {}
     hung_up: list[_Receiver] = []
-    threading.Thread(target=_send_forever, daemon=True).start()
+    sender = _Sender()
     threading.Thread(target=_watch_for_silence, args=[receivers], daemon=True).start()
     with contextlib.suppress(EOFError):
         while True:
             number, request = pickle.load(sys.stdin.buffer)
             if isinstance(request, Connect):
                 receivers[number] = _Receiver(number, request)
+            elif isinstance(request, Gather):
+                sender.gather_seconds = request.seconds
             elif isinstance(request, Taken):
                 receivers[number].taken_bytes = request.byte_count
             else:
@@ -62,15 +65,20 @@ def serve() -> None:
         receiver.join(deadline - time.monotonic())
 
 
-def _send_forever() -> None:
-    # Not `sys.stdout`, which PYTHONUNBUFFERED makes a file that may write only a part.
-    with contextlib.suppress(BrokenPipeError), open(1, "wb", closefd=False) as pipe:
-        while True:
-            messages = [_outbox.get()]
-            messages += [_outbox.get() for _ in range(_outbox.qsize())]
-            pipe.write(pickle.dumps(messages))
-            pipe.flush()
-            time.sleep(_GATHER_SECONDS)
+class _Sender(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.gather_seconds = 0.0
+        self.start()
+
+    def run(self) -> None:
+        # Not `sys.stdout`, which PYTHONUNBUFFERED makes a file that may write only a part.
+        with contextlib.suppress(BrokenPipeError), open(1, "wb", closefd=False) as pipe:
+            while True:
+                messages = [_outbox.get()]
+                messages += [_outbox.get() for _ in range(_outbox.qsize())]
+                write_messages(pipe, messages)
+                time.sleep(self.gather_seconds)
 
 
 def _watch_for_silence(receivers: dict[int, "_Receiver"]) -> None:

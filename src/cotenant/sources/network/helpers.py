@@ -20,10 +20,13 @@ from cotenant.sources.network.messages import (
     MOST_HELD_BYTES,
     Connect,
     End,
+    Gather,
     HangUp,
+    Messages,
     Packet,
     Taken,
     VideoFormat,
+    read_messages,
 )
 from cotenant.sources.network.outages import SILENCE_SECONDS, Outage
 
@@ -31,6 +34,9 @@ from cotenant.sources.network.outages import SILENCE_SECONDS, Outage
 # one which keeps causing it ends up alone.
 _COMPANY_SIZES = (32, 4, 1)
 _PIPE_BYTES = 1 << 20
+# Each write wakes this process, so the more helpers there are, the longer each gathers packets.
+_WRITES_A_SECOND, _SHORTEST_GATHER_SECONDS, _LONGEST_GATHER_SECONDS = 500, 0.004, 0.016
+_MOST_VIEWS = 32  # in a line; each keeps the packets of other cameras in memory too
 _STARTING_SECONDS = 30.0  # for its imports, on a busy machine
 _ENDING_SECONDS = 1.0
 _STALL_SECONDS = 1.0  # if packets are older when they are read, this process has stood still
@@ -93,6 +99,7 @@ class Seat:
             helper.seat_count -= 1
             if is_empty := not helper.seat_count:
                 _helpers.remove(helper)
+                _share_writes()
         if is_empty:
             helper.close()
 
@@ -102,8 +109,15 @@ class Seat:
             with_room = (h for h in _helpers if h.seat_count < h.size == size and not h.has_ended)
             if (helper := next(with_room, None)) is None:
                 _helpers.append(helper := _Helper(size))
+                _share_writes()
             helper.seat_count += 1
         return helper
+
+
+def _share_writes() -> None:
+    seconds = max(len(_helpers) / _WRITES_A_SECOND, _SHORTEST_GATHER_SECONDS)
+    for helper in _helpers:
+        helper.tell(-1, Gather(min(seconds, _LONGEST_GATHER_SECONDS)))
 
 
 class _Helper:
@@ -112,7 +126,7 @@ class _Helper:
         self._lines: dict[int, Line] = {}
         self._numbers, self._telling = itertools.count(), threading.RLock()
         # Pipes leave nothing behind, and keep the cameras' passwords off any command line.
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": _PIPE_BYTES}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         try:
             try:
                 self._process: Any = start_child(demuxer.serve, **pipes, pipesize=_PIPE_BYTES)
@@ -153,7 +167,7 @@ class _Helper:
     def _listen(self) -> None:
         with self._process.stdout as pipe, contextlib.suppress(Exception):
             while True:  # until it ends, or writes what is no message
-                self._sort(pickle.load(pipe))
+                self._sort(read_messages(pipe))
                 self._watchdog.seconds_left = SILENCE_SECONDS
         self._watchdog.close()
         self._process.kill()
@@ -162,21 +176,23 @@ class _Helper:
             self.has_ended = True
             self._end_lines()
 
-    def _sort(self, messages: list[tuple[int, Any]]) -> None:
-        lines = [self._lines.get(number) for number, _ in messages]
-        now = time.monotonic()
-        for line, (_, message) in zip(lines, messages, strict=True):
-            if line is None or line.end:
+    def _sort(self, messages: Messages) -> None:
+        now, told = time.monotonic(), []
+        for number, message in messages:
+            if (line := self._lines.get(number)) is None or line.end:
                 continue
             if isinstance(message, Packet):
                 if now - message.arrived_at > _STALL_SECONDS:
                     line.resumed_at = now
+                if len(line.packets) >= _MOST_VIEWS:
+                    message = message._replace(content=bytearray(message.content))
                 line.packets.append(message)
             elif isinstance(message, VideoFormat):
                 line.format = message
             else:
                 line.end = message
-        for news in {line.news for line in lines if line}:
+            told.append(line)
+        for news in {line.news for line in told}:
             news.set()
 
     def _end_lines(self) -> None:

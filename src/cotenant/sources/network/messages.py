@@ -1,15 +1,21 @@
 """What passes between a pipeline and the helper processes that read its cameras."""
 
+import io
+import itertools
+import pickle
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import av
+import numpy as np
 
 from cotenant.decoding.appearance import Appearance
 from cotenant.sources.network.address import Address
 from cotenant.sources.network.outages import Outage
 
 MOST_HELD_BYTES = 64 << 20  # of one camera's packets; past that, its helper waits
+
+_LENGTH_BYTES = 8
 
 
 class Connect(NamedTuple):
@@ -21,12 +27,16 @@ class Taken(NamedTuple):
     byte_count: int  # of packets, since the connection began
 
 
+class Gather(NamedTuple):
+    seconds: float  # for which a helper collects packets before it passes them on
+
+
 class HangUp:
     pass
 
 
 class Packet(NamedTuple):
-    content: bytes  # none at the end of the stream, to flush the decoder
+    content: Any  # bytes, or a view of them; none at the end of the stream, to flush the decoder
     stamp: int  # in ticks; the packet's number if the stream has no stamps
     step_seconds: float  # since the packet before, in the order of decoding
     arrived_at: float  # on `time.monotonic`, which all processes share
@@ -60,3 +70,26 @@ class VideoFormat:
 
 class End(NamedTuple):
     error: Outage | None  # None if the server ended its playlist
+
+
+Messages = list[tuple[int, Any]]  # each with its connection's number
+
+
+def write_messages(pipe: IO[bytes], messages: Messages) -> None:
+    """The packets' contents follow the pickle, so that their reader need not copy them."""
+    contents = [each.content for _, each in messages if isinstance(each, Packet)]
+    rest = [(n, each[1:] if isinstance(each, Packet) else each) for n, each in messages]
+    body = b"".join([pickle.dumps((rest, list(map(len, contents)))), *contents])
+    pipe.write(len(body).to_bytes(_LENGTH_BYTES, "little") + body)
+    pipe.flush()
+
+
+def read_messages(pipe: io.BufferedReader) -> Messages:
+    """Raises `EOFError` at the end. The contents are views of one buffer."""
+    body = np.empty(int.from_bytes(pipe.read(_LENGTH_BYTES), "little"), np.uint8).data
+    if pipe.readinto(body) < len(body):
+        raise EOFError
+    rest, sizes = pickle.loads(body)
+    ends = itertools.accumulate(sizes, initial=len(body) - sum(sizes))
+    contents = (body[start:end] for start, end in itertools.pairwise(ends))
+    return [(n, Packet(next(contents), *each) if type(each) is tuple else each) for n, each in rest]

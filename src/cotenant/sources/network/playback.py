@@ -64,6 +64,11 @@ class Playback:
         self.is_waiting = False
 
     @property
+    def has_work(self) -> bool:
+        line = self.line
+        return bool(line.packets or self.is_waiting or line.end or line.is_interrupted)
+
+    @property
     def is_over(self) -> bool:
         has_run_out = bool(self.line.end) and not (self._head or self.line.packets)
         return has_run_out or self.line.is_interrupted or self._footage.is_over

@@ -72,7 +72,7 @@ def _serve(group: "_Group") -> None:
 class _Group:
     def __init__(self, device: Device, first: Playback) -> None:
         self.device, self.in_software = device, first.hardware is None
-        self._news = threading.Event()
+        self._news, self._is_waiting = threading.Event(), False
         self._outcomes: dict[Playback, concurrent.futures.Future[None]] = {}
 
     def __len__(self) -> int:
@@ -85,17 +85,17 @@ class _Group:
         return outcome
 
     def play_round(self) -> None:
-        is_waiting = any(each.is_waiting for each in list(self._outcomes))
-        self._news.wait(_RETRY_SECONDS if is_waiting else None)
+        self._news.wait(_RETRY_SECONDS if self._is_waiting else None)
         self._news.clear()
-        now = time.monotonic()
-        fed = self._those_that(lambda each: each.feed(now), list(self._outcomes))
+        now, due = time.monotonic(), [each for each in list(self._outcomes) if each.has_work]
+        fed = self._those_that(lambda each: each.feed(now), due)
         if hardware := [each.hardware for each in fed if each.hardware]:
             parse_together(hardware)
         self._those_that(Playback.hand_on, fed)
         if any(each.line.packets for each in fed):
             self._news.set()
-        for playback in [each for each in list(self._outcomes) if each.is_over]:
+        self._is_waiting = any(each.is_waiting for each in due)
+        for playback in [each for each in due if each.is_over and each in self._outcomes]:
             self._outcomes.pop(playback).set_result(None)
 
     def end_all(self, error: Exception) -> None:
