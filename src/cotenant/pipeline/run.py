@@ -41,7 +41,8 @@ class Run:
         self._roster = roster = Roster(producer, job, accept)
         delivery = _Delivery(producer, job, roster)
         self._release = release_with(self, delivery.close)
-        self._results, self._taking = results_of(delivery.batches()), threading.RLock()
+        self._unread, self._taking = threading.Event(), threading.RLock()
+        self._results = results_of(delivery.batches(), self._unread)
         self._was_left = False
         job.start(delivery)
         self._manager: Manager | None = None
@@ -77,6 +78,7 @@ class Run:
             if sinks and not any(sink.needs_empty_frames for sink in sinks):
                 for reader in self._producer.readers():
                     reader.may_skip_empty_frames = True
+            self._unread.set()
             collections.deque(self._results, maxlen=0)
         return self.summary()
 
@@ -184,12 +186,16 @@ class _Delivery:
             self._job.outputs.finish(has_failed_source=has_failed_source)
 
 
-def results_of(batches: Iterable[Batch]) -> Iterator[FrameResult]:
-    """Only the newest results keep their pictures."""
+def results_of(
+    batches: Iterable[Batch], unread: threading.Event | None = None
+) -> Iterator[FrameResult]:
+    """Only the newest frames keep their pictures. Once `unread` is set, no result is made."""
     recent: collections.deque[weakref.ref[Frame]] = collections.deque()
     for batch in batches:
-        for result in batch:
-            recent.append(weakref.ref(result.frame))
+        results = None if unread and unread.is_set() else iter(batch)
+        for frame in batch.frames:
+            recent.append(weakref.ref(frame))
             if len(recent) > _PICTURES_KEPT and (old := recent.popleft()()):
                 old.picture = None
-            yield result
+            if results:
+                yield next(results)

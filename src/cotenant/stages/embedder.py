@@ -67,7 +67,7 @@ class EmbedStage(Stage):
         objects["embedding"] = _spread(np.asarray(vectors, np.float32), rows, len(objects))
 
 
-@compiled()  # so as to keep the GIL, which NumPy would give up at both steps
+@compiled(nogil=True)  # NumPy would queue for the GIL after each of two steps
 def _spread(vectors: Any, rows: Any, row_count: int) -> Any:
     spread = np.zeros((row_count, vectors.shape[1]), np.float32)
     for index, row in enumerate(rows):
