@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cotenant.device.gpu import Gpu
 
 _CAPTURE_TRIES = 3
+_QUICK_UPLOAD_BYTES = 64 << 10  # up to which the driver never waits for the stream
 
 
 class CaptureError(DeviceError):
@@ -87,22 +88,29 @@ class CudaStream(Stream):
         if size:
             self._driver.copy(destination, source, size, self.handle)
 
+    def _queue_copy(self, destination: int, source: int, size: int) -> None:
+        """For a copy that does not wait. It keeps the GIL, which it would have to queue for."""
+        self._driver.copy_holding_gil(destination, source, size, self.handle)
+
     def gather(self, whole: Array, parts: Sequence[Array]) -> None:
         """Queue copies of contiguous arrays, from the host or the GPU, end to end into `whole`.
 
-        The stream must be idle. It keeps the GIL, which it would have to queue for after each.
+        The stream must be idle.
         """
         at = whole.data.ptr
         for part in filter(lambda each: each.size, parts):
             address = part.ctypes.data if isinstance(part, np.ndarray) else part.data.ptr
-            self._driver.copy_holding_gil(at, address, part.nbytes, self.handle)
+            self._queue_copy(at, address, part.nbytes)
             at += part.nbytes
 
     def upload(self, array: NDArray[Any]) -> Array:
         # The driver has read pageable memory by the time that the call returns.
         array = np.asarray(array, order="C")
         uploaded = self.empty(array.shape, array.dtype)
-        self.copy(uploaded.data.ptr, array.ctypes.data, array.nbytes)
+        if 0 < array.nbytes <= _QUICK_UPLOAD_BYTES:
+            self._queue_copy(uploaded.data.ptr, array.ctypes.data, array.nbytes)
+        else:
+            self.copy(uploaded.data.ptr, array.ctypes.data, array.nbytes)
         return uploaded
 
     def download(self, array: Array) -> NDArray[Any]:
@@ -111,7 +119,7 @@ class CudaStream(Stream):
         if not array.flags.c_contiguous:
             array = array.copy()
         pinned = self.xp.cuda.alloc_pinned_memory(array.nbytes)
-        self.copy(pinned.ptr, array.data.ptr, array.nbytes)
+        self._queue_copy(pinned.ptr, array.data.ptr, array.nbytes)
         return np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape)
 
     def wait_for(self, other_handle: StreamHandle) -> None:
@@ -161,7 +169,7 @@ class CudaStream(Stream):
                     graph = self.for_cupy.end_capture()
             except Exception as error:
                 raise CaptureError(str(error).strip().partition("\n")[0]) from error
-        return lambda: graph.launch(self.for_cupy)
+        return lambda: self._driver.launch_graph(graph.graphExec, self.handle)
 
     def close(self) -> None:
         self.free_unused()

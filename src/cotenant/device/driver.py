@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from typing import Any, NewType
 
@@ -68,13 +68,17 @@ class Driver:
         self.set_context = self._bind(quick.cuCtxSetCurrent, handle)
         self.pop_context = functools.partial(self._bind(quick.cuCtxPopCurrent_v2, out), None)
         self.synchronize_context = self._bind(waits.cuCtxSynchronize)
-        self.record_event = self._bind(waits.cuEventRecord, handle, handle)
+        self.record_event = self._bind(quick.cuEventRecord, handle, handle)
         self.synchronize_event = self._bind(waits.cuEventSynchronize, handle)
         self.stream_wait_event = self._bind(waits.cuStreamWaitEvent, handle, handle, c_uint)
         self.copy = self._bind(waits.cuMemcpyAsync, handle, handle, c_size_t, handle)
         self.copy_holding_gil = self._bind(quick.cuMemcpyAsync, handle, handle, c_size_t, handle)
         self.copy_between_contexts = self._bind(
             waits.cuMemcpyPeerAsync, handle, handle, handle, handle, c_size_t, handle
+        )
+        self.launch_graph = self._bind(quick.cuGraphLaunch, handle, handle)
+        self._launch_kernel = self._bind(
+            quick.cuLaunchKernel, handle, *[c_uint] * 7, handle, POINTER(c_char_p), out
         )
         self._pointer_attributes = self._bind(
             quick.cuPointerGetAttributes, c_uint, POINTER(c_int), out, handle
@@ -113,6 +117,17 @@ class Driver:
     def create_stream(self, priority: int) -> StreamHandle:
         """One that does not wait for the legacy stream."""
         return self._read(c_void_p, "cuStreamCreateWithPriority", _STREAM_NON_BLOCKING, priority)
+
+    def launch_kernel(
+        self,
+        function: int,
+        grid: Sequence[int],
+        block: Sequence[int],
+        stream: StreamHandle,
+        values: Sequence[bytes],
+    ) -> None:
+        sizes = *(*grid, 1, 1)[:3], *(*block, 1, 1)[:3]
+        self._launch_kernel(function, *sizes, 0, stream, (c_char_p * len(values))(*values), None)
 
     def free_and_total_bytes(self) -> tuple[int, int]:
         free, total = c_size_t(), c_size_t()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.device.cuda_stream import CudaStream
-from cotenant.device.kernels import kernel
+from cotenant.device.kernels import launch
 from cotenant.device.stream import Array, Stream
 from cotenant.jit import compiled
 from cotenant.vision.marks import Mark
@@ -41,7 +41,7 @@ def painted_yuv(stream: Stream, picture: Picture, marks: Sequence[Mark]) -> Arra
         tables = stream.upload(np.concatenate([source.geometry, to_yuv.view(np.int32).ravel()]))
         grid = math.ceil(width / 2 / BLOCK[0]), math.ceil(height / 2 / BLOCK[1])
         arguments = data, tables, tables[len(source.geometry) :], width, height, out
-        kernel(stream.device, KERNELS, "convert")(grid, BLOCK, arguments)
+        launch(stream, KERNELS, "convert", grid, BLOCK, arguments)
     else:
         _convert(data, source.geometry, to_yuv, width, height, out)
     paint(stream, Picture(out, layout), marks)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cotenant.device.cuda_stream import CudaStream
-from cotenant.device.kernels import kernel
+from cotenant.device.kernels import launch
 from cotenant.device.stream import Array, Stream
 from cotenant.jit import compiled
 from cotenant.vision.nms import SCORE
@@ -40,7 +40,7 @@ def sample_masks(
     if isinstance(stream, CudaStream):
         numbers = map(np.int32, (*prototypes.shape[1:], *size, capacity))
         arguments = kept, weights, prototypes, *numbers, grids, samples
-        kernel(stream.device, _SOURCE, "sample_masks")((limit, batch), (_THREADS,), arguments)
+        launch(stream, _SOURCE, "sample_masks", (limit, batch), (_THREADS,), arguments)
     else:
         for picture in zip(kept, weights, prototypes, grids, samples, strict=True):
             _sample_picture(*picture, *size)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cotenant.device.cuda_stream import CudaStream
-from cotenant.device.kernels import kernel
+from cotenant.device.kernels import launch
 from cotenant.device.stream import Array, Stream
 from cotenant.jit import compiled
 from cotenant.vision.turned_boxes import shared_area
@@ -67,7 +67,7 @@ def gather(stream: Stream, values: Array, kept: Array) -> Array:
     gathered = stream.empty((batch, limit, table.shape[2]), np.float32)
     if isinstance(stream, CudaStream):
         arguments = _as_table(table), kept, np.int32(limit), gathered
-        kernel(stream.device, _SOURCE, "gather_kept")((batch,), (_THREADS,), arguments)
+        launch(stream, _SOURCE, "gather_kept", (batch,), (_THREADS,), arguments)
     elif table.size:
         gathered[:] = table[np.arange(batch)[:, None], kept[..., CANDIDATE].astype(np.intp)]
     return gathered.reshape(batch, limit, *values.shape[2:])
@@ -76,7 +76,7 @@ def gather(stream: Stream, values: Array, kept: Array) -> Array:
 def _select_on_gpu(
     stream: CudaStream, found: Candidates, is_wanted: Array, thresholds: Any, kept: Array
 ) -> None:
-    """One launch for the usual heads, since each launch gives up the GIL."""
+    """One launch for the usual heads, since each of CuPy's gives up the GIL."""
     batch, count, _ = found.scores.shape
     objectness = None if found.objectness is None else found.objectness[..., None]
     angles = None if found.angles is None else found.angles[..., None]
@@ -93,7 +93,7 @@ def _select_on_gpu(
         *(is_wanted, np.int32(len(is_wanted)), np.int32(count), *thresholds),
         *(np.int32(kept.shape[1]), stream.empty((batch, count, _LIVE_BYTES), np.uint8), kept),
     )
-    kernel(stream.device, _SOURCE, "select_boxes")((batch,), (_THREADS,), arguments)
+    launch(stream, _SOURCE, "select_boxes", (batch,), (_THREADS,), arguments)
 
 
 def _as_table(array: Array | None) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.device.cuda_stream import CudaStream
-from cotenant.device.kernels import kernel
+from cotenant.device.kernels import launch
 from cotenant.device.stream import Stream
 from cotenant.jit import compiled
 from cotenant.vision.marks import Colour, Mark, Stroke
@@ -93,11 +93,11 @@ def _paint_on_gpu(stream: Any, canvas: Picture, table: Table, stencils: Stencils
     marks = geometry[layout.geometry.nbytes :]
     cells = stream.empty((len(table), 3, _CELLS, _CELLS), np.float32)
     if table["is_blur"].any():
-        measure = kernel(stream.device, KERNELS, "measure")
-        measure((len(table),), (_CELLS, _CELLS, 3), (data, geometry, marks, cells))
+        measured = data, geometry, marks, cells
+        launch(stream, KERNELS, "measure", (len(table),), (_CELLS, _CELLS, 3), measured)
     grid = math.ceil(layout.width / BLOCK[0]), math.ceil(layout.height / BLOCK[1]), 3
     arguments = data, geometry, marks, np.int32(len(table)), marks[table.nbytes :], cells
-    kernel(stream.device, KERNELS, "paint")(grid, BLOCK, arguments)
+    launch(stream, KERNELS, "paint", grid, BLOCK, arguments)
 
 
 def _paint_on_cpu(stream: Any, canvas: Picture, table: Table, stencils: Stencils) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.device.cuda_stream import CudaStream
-from cotenant.device.kernels import kernel
+from cotenant.device.kernels import launch
 from cotenant.device.stream import Array, Stream
 from cotenant.jit import compiled
 from cotenant.vision.picture import Picture
@@ -75,8 +75,8 @@ def _warp_on_gpu(
     tables = uploaded, uploaded[len(table) :], uploaded[len(table) + regions.nbytes :]
     height, width = form[2:4]
     blocks = -(-int(height) * int(width) // _THREADS)
-    function = kernel(stream.device, _SOURCE, f"warp<{CUDA_TYPES[out.dtype.name]}>")
-    function((len(regions), blocks), (_THREADS,), (*tables, *form, out))
+    name = f"warp<{CUDA_TYPES[out.dtype.name]}>"
+    launch(stream, _SOURCE, name, (len(regions), blocks), (_THREADS,), (*tables, *form, out))
 
 
 def _warp_on_cpu(

@@ -14,7 +14,7 @@ from cotenant.backends.torch.module import users_path
 from cotenant.backends.torch.runner import TorchRunner
 from cotenant.device.cuda_stream import CudaStream
 from cotenant.device.exchange import Tensors
-from cotenant.device.kernels import kernel
+from cotenant.device.kernels import launch
 from cotenant.device.stream import Stream
 from cotenant.device.timing import Mark, new_mark
 
@@ -71,8 +71,7 @@ class _Stopwatch:
         start, end = new_mark(stream.device), new_mark(stream.device)
         if isinstance(stream, CudaStream):
             # While the GPU spins, the host queues the operator, so its own time is left out.
-            spin = kernel(stream.device, _SPIN_SOURCE, "spin")
-            spin((1,), (1,), (_HEAD_START_CYCLES,), stream=stream.for_cupy)
+            launch(stream, _SPIN_SOURCE, "spin", (1,), (1,), (_HEAD_START_CYCLES,))
         start.set(stream)
         result = function(*args, **kwargs)
         end.set(stream)
