@@ -59,10 +59,8 @@ class FramePool:
         with self._carving:
             if self._slab is None or self._carved_bytes + size > self._slab.size:
                 self._slab, self._carved_bytes = self._new_slab(size), 0
-            address, self._carved_bytes = (
-                self._slab.ptr + self._carved_bytes,
-                self._carved_bytes + size,
-            )
+            address = self._slab.ptr + self._carved_bytes
+            self._carved_bytes += size
             block = self._cuda.UnownedMemory(address, size, self._slab, self._gpu.index)
         return self._cuda.MemoryPointer(block, 0)
 
