@@ -5,9 +5,9 @@ are compiled, and take many packets a call: at thousands of frames a second, han
 from thread to thread for each step would cost more than the rest of the pipeline.
 """
 
-from cotenant.decoding.nvdec.decoder import NvdecDecoder, parse_together
+from cotenant.decoding.nvdec.decoder import NvdecDecoder, Parcel
 from cotenant.decoding.nvdec.library import NvdecError
 from cotenant.decoding.nvdec.loop import NOT_COPIED
 from cotenant.decoding.nvdec.pool import destroy_idle_decoders
 
-__all__ = ["NOT_COPIED", "NvdecDecoder", "NvdecError", "destroy_idle_decoders", "parse_together"]
+__all__ = ["NOT_COPIED", "NvdecDecoder", "NvdecError", "Parcel", "destroy_idle_decoders"]

@@ -68,7 +68,7 @@ class NvdecDecoder(Decoder):
         self._session["is_live"], self._session["surface_to_copy"] = is_live, -1
         self._session["is_hevc"] = codec == "hevc"
         self._session["has_length_prefixes"] = has_lengths
-        self._session["stream"], self._session["marker"] = stream.handle, stream.sleeping_marker
+        self._session["own_stream"], self._session["marker"] = stream.handle, stream.sleeping_marker
         self._sequence_callback: Any = _SequenceCallback(self._on_sequence)
         self._session["parser"] = self._parser = self._create_parser(library.CODECS[codec])
 
@@ -82,11 +82,11 @@ class NvdecDecoder(Decoder):
         self.add(memoryview(packet) if packet.size else b"", packet.pts or 0)
         if packet.size and len(self._contents) < _PACKETS_PER_CALL:
             return ()
-        parse_together([self])
+        Parcel([self]).parse()
         return self.collect()
 
     def add(self, content: Any, timestamp: int) -> None:
-        """Hold a packet for `parse_together`, which may alter it. An empty one ends the stream.
+        """Hold a packet for a `Parcel`, which may alter it. An empty one ends the stream.
 
         A camera comes here for every packet, with cold caches, so NumPy is kept out.
         """
@@ -99,7 +99,7 @@ class NvdecDecoder(Decoder):
         self._contents.append(content)
 
     def collect(self) -> list[tuple[int, int]]:
-        """The frames that `parse_together` has completed.
+        """The frames that the last `Parcel` has completed.
 
         Each is a time stamp and a number, since the caller's list would keep arrays alive.
         """
@@ -244,11 +244,18 @@ class NvdecDecoder(Decoder):
         return yuv_layout(self._look, planes, (1, 1), has_low_bytes=size == 2)
 
 
-def parse_together(decoders: Iterable[NvdecDecoder]) -> None:
-    """Decode the packets that these hold, in one call. Each one's `collect` raises its errors."""
-    packets, contents = array.array("q"), []
-    for decoder in decoders:
-        rows, parts = decoder._release_packets()
-        packets.fromlist(rows)
-        contents += parts  # to keep them alive
-    loop.parse(packets)
+class Parcel:
+    """The packets that some decoders hold, to be decoded in one call."""
+
+    def __init__(self, decoders: Iterable[NvdecDecoder]) -> None:
+        self._packets = array.array("q")
+        self._contents: list[Any] = []  # to keep them alive
+        for decoder in decoders:
+            rows, contents = decoder._release_packets()
+            self._packets.fromlist(rows)
+            self._contents += contents
+
+    def parse(self) -> None:
+        """It needs no GIL. Each decoder's `collect` raises its errors."""
+        if self._packets:
+            loop.parse(self._packets)

@@ -32,7 +32,8 @@ _DAMAGED, _CONCEALED = 8, 9  # of cuvidDecodeStatus
 SESSION = struct(
     parser=np.uint64,
     decoder=np.uint64,
-    stream=np.uint64,
+    own_stream=np.uint64,
+    stream=np.uint64,  # that of the call under way
     marker=np.uint64,  # an event to wait on
     error=(np.int64, 1),
     is_live=np.int64,
@@ -84,12 +85,13 @@ def parse(packets: Any) -> None:
     rows = np.frombuffer(packets, np.int64).reshape(-1, 5)
     for address, flags, timestamp, start, size in rows:
         session = _session_at(address)
+        session.stream = _session_at(rows[0, 0]).own_stream  # the driver has few queues for many
         if not session.error[0]:
             _feed(session, numba.carray(_as_pointer(start), size, np.uint8), flags, timestamp)
     # A copy waits for its picture, so all are started first, for the card to decode side by side.
     for address in rows[:, 0]:
         _copy_picture(_session_at(address))
-    for address in rows[:, 0]:
+    for address in rows[::-1, 0]:  # the last copy is the only one to wait for
         _finish_copies(_session_at(address))
     # Or unwanted pictures would pile up in the card, and hold back all the wanted ones behind them.
     if len(rows) >= _FEWEST_PACED:
@@ -149,7 +151,11 @@ def _copy_picture(session: Any) -> None:
 @compiled()
 def _await_passed_over(session: Any) -> None:
     if _mapped(session, session.surface_passed_over):
+        # The driver converts it on this stream, into memory that the next call uses on another.
+        session.error[0] = _record_event(session.marker, session.stream)
+        session.surfaces_being_read |= 1 << session.surface_passed_over
         _unmap(session.decoder, session.mapped[0])
+        _finish_copies(session)
 
 
 @compiled()

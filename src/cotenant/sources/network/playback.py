@@ -31,7 +31,7 @@ _hardware_strain = collections.defaultdict[Device, Strain](Strain)
 
 
 class Playback:
-    """Call `feed`, then for hardware `parse_together`, and then `hand_on`."""
+    """Call `feed`, then parse a `Parcel` with its `hardware`, if any, and then `hand_on`."""
 
     def __init__(
         self,

@@ -5,13 +5,14 @@ a few threads, since with one each they would leave the stages neither the GIL n
 """
 
 import concurrent.futures
+import contextlib
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cotenant.decoding.nvdec import parse_together
+from cotenant.decoding.nvdec import Parcel
 from cotenant.device.stream import Device
 from cotenant.lifetime import SharedThread
 from cotenant.sources.network.playback import Playback
@@ -22,6 +23,8 @@ _RETRY_SECONDS = 0.004  # for a packet that waits for room
 
 _groups: list["_Group"] = []
 _lock = threading.Lock()
+# With one group at a time in Python, a stage queues for the GIL behind one and not behind all.
+_turnstile = threading.Lock()
 
 
 def play(playback: Playback, device: Device) -> None:
@@ -73,6 +76,7 @@ class _Group:
     def __init__(self, device: Device, first: Playback) -> None:
         self.device, self.in_software = device, first.hardware is None
         self._news, self._is_waiting = threading.Event(), False
+        self._in_python: Any = contextlib.nullcontext() if self.in_software else _turnstile
         self._outcomes: dict[Playback, concurrent.futures.Future[None]] = {}
 
     def __len__(self) -> int:
@@ -87,11 +91,13 @@ class _Group:
     def play_round(self) -> None:
         self._news.wait(_RETRY_SECONDS if self._is_waiting else None)
         self._news.clear()
-        now, due = time.monotonic(), [each for each in list(self._outcomes) if each.has_work]
-        fed = self._those_that(lambda each: each.feed(now), due)
-        if hardware := [each.hardware for each in fed if each.hardware]:
-            parse_together(hardware)
-        self._those_that(Playback.hand_on, fed)
+        with self._in_python:
+            now, due = time.monotonic(), [each for each in list(self._outcomes) if each.has_work]
+            fed = self._those_that(lambda each: each.feed(now), due)
+            parcel = Parcel(each.hardware for each in fed if each.hardware)
+        parcel.parse()
+        with self._in_python:
+            self._those_that(Playback.hand_on, fed)
         if any(each.line.packets for each in fed):
             self._news.set()
         self._is_waiting = any(each.is_waiting for each in due)
