@@ -9,6 +9,7 @@ from cotenant.data.batch import Batch
 from cotenant.data.reader import Reader
 from cotenant.errors import DeviceError
 from cotenant.runtime.admission import Admission
+from cotenant.runtime.collector import rare_full_collections
 from cotenant.runtime.feeder import Feeder
 from cotenant.runtime.memory import most_frames_in_flight
 from cotenant.runtime.queues import Channel, Inbox
@@ -19,6 +20,8 @@ from cotenant.runtime.stage_runner import counts_of, runners_for, through
 from cotenant.runtime.summary import Summary
 from cotenant.runtime.threads import ThreadGroup
 from cotenant.tracing import BusyTime
+
+_FAST_BATCH_FRAMES = 32  # only a run of thousands of frames a second plans as many
 
 
 class Schedule:
@@ -55,14 +58,16 @@ class Schedule:
     def batches(self) -> Generator[Batch, None, None]:
         self._started_at = time.perf_counter()
         self._errors.warn_if_endless(self.readers())
+        is_fast = self._plan.frames_per_batch >= _FAST_BATCH_FRAMES
         try:
-            for position in range(len(self._runners)):
-                self._start_stage(position)
-            self._feeder.start()
-            for batch in through(self._final, self._taken_from(self._queues[-1])):
-                self._frame_count += len(batch)
-                with self._output_busy.span():
-                    yield batch
+            with rare_full_collections() if is_fast else contextlib.nullcontext():
+                for position in range(len(self._runners)):
+                    self._start_stage(position)
+                self._feeder.start()
+                for batch in through(self._final, self._taken_from(self._queues[-1])):
+                    self._frame_count += len(batch)
+                    with self._output_busy.span():
+                        yield batch
         finally:
             self._ended_at = time.perf_counter()
             self.close()
