@@ -58,7 +58,7 @@ def _timed(cuttings: Sequence[Cutting], trial: Trial, rounds: int) -> Breakdown:
     options = LoadOptions(device=placement.device, plugins=trial.options.plugins)
     options = options.updated({"backend": "auto" if placement.pieces else placement.backend})
     if _hiding_layer(trial.profile.layers) and not tensorrt().is_strongly_typed:
-        # TensorRT 8 left the parts unfused, and so slower. It has no plain layer for `Where`.
+        # TensorRT 8 leaves parts unfused, and so slower. It fuses some of them round a `Where`.
         cuttings = list(map(behind_a_switch, cuttings))
     # The whole is loaded again, since the layer pass has left a profiler on the first.
     whole, inputs = trial.subject.load(trial.options, trial.request)
