@@ -79,8 +79,9 @@ def write_messages(pipe: IO[bytes], messages: Messages) -> None:
     """The packets' contents follow the pickle, so that their reader need not copy them."""
     contents = [each.content for _, each in messages if isinstance(each, Packet)]
     rest = [(n, each[1:] if isinstance(each, Packet) else each) for n, each in messages]
-    body = b"".join([pickle.dumps((rest, list(map(len, contents)))), *contents])
-    pipe.write(len(body).to_bytes(_LENGTH_BYTES, "little") + body)
+    parts = [pickle.dumps((rest, list(map(len, contents)))), *contents]
+    length = sum(map(len, parts)).to_bytes(_LENGTH_BYTES, "little")
+    pipe.write(b"".join([length, *parts]))
     pipe.flush()
 
 
