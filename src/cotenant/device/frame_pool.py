@@ -34,13 +34,15 @@ class FramePool:
 
     def buffers(self, count: int, size: int) -> list[Array]:
         """Bytes that pass to any stream once let go, so no queued work may still use them then."""
-        self._caller.waits_until = time.monotonic() + _PATIENCE_SECONDS
+        self._caller.must_grow, give_up_at = False, time.monotonic() + _PATIENCE_SECONDS
         while True:
             # A pool keeps each stream's blocks apart.
             with contextlib.suppress(_Scarce), self._cuda.Stream.null:
                 blocks = [self._blocks.malloc(size) for _ in range(count)]
                 break
             time.sleep(_RETRY_SECONDS)
+            # Decided before the next try, so that it takes the frames that have just come back.
+            self._caller.must_grow = not self._blocks.used_bytes() or time.monotonic() > give_up_at
         return [self._gpu.cupy.ndarray((size,), "uint8", block) for block in blocks]
 
     def total_bytes(self) -> int:
@@ -67,7 +69,6 @@ class FramePool:
     def _new_slab(self, block_bytes: int) -> Any:
         size = max(_SLAB_BYTES // block_bytes, 1) * block_bytes
         is_scarce = self._gpu.driver.free_and_total_bytes()[0] < size + _RESERVE_BYTES
-        may_come_back = self._blocks.used_bytes() > 0
-        if is_scarce and may_come_back and time.monotonic() < self._caller.waits_until:
+        if is_scarce and not self._caller.must_grow:
             raise _Scarce
         return self._cuda.Memory(size)
