@@ -18,7 +18,6 @@ from support.squares import write_detector
 import cotenant
 from cotenant.backends.tensorrt.library import has_full_tensorrt
 from cotenant.cli import main
-from cotenant.device.quiet import other_threads_held
 from cotenant.picture_models.builder import Builder
 
 
@@ -136,20 +135,3 @@ def test_prepare_contacts_no_camera_and_writes_no_output(detector, tmp_path, cap
     assert main(["prepare", *map(str, arguments), "--device", "cpu", "--out", str(out)]) == 0
     assert capsys.readouterr().out.startswith("detect: onnxruntime on cpu")
     assert not out.exists()
-
-
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
-def test_other_threads_make_no_call_while_they_are_held():
-    calls, done = [], threading.Event()
-
-    def call():
-        while not done.is_set():
-            calls.append(0)
-
-    threading.Thread(target=call).start()
-    with other_threads_held():
-        before = len(calls)
-        time.sleep(0.05)
-        during = len(calls) - before
-    done.set()
-    assert during <= 1

@@ -17,7 +17,6 @@ from cotenant.device.driver import (
     EventHandle,
     StreamHandle,
 )
-from cotenant.device.quiet import other_threads_held
 from cotenant.device.stream import Array, Stream
 from cotenant.errors import DeviceError
 
@@ -159,7 +158,7 @@ class CudaStream(Stream):
         return self._capture(enqueue)
 
     def _capture(self, enqueue: Callable[[], object]) -> Callable[[], None]:
-        with self.device.exclusive, other_threads_held():
+        with self.device.undisturbed():
             try:
                 try:
                     self.for_cupy.begin_capture(self.xp.cuda.runtime.streamCaptureModeThreadLocal)

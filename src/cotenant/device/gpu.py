@@ -9,6 +9,7 @@ import os
 import re
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from cotenant.background import in_background
@@ -17,6 +18,7 @@ from cotenant.device.driver import LEGACY_STREAM, NOT_INITIALIZED, ContextHandle
 from cotenant.device.frame_pool import FramePool
 from cotenant.device.host import this_host, why_cupy_cannot_use
 from cotenant.device.nvml import OwnMemory
+from cotenant.device.quiet import other_threads_held
 from cotenant.device.stream import Device
 from cotenant.errors import DeviceError
 from cotenant.extras import require
@@ -96,6 +98,12 @@ class Gpu(Device):
                 self._explain(error)
         finally:
             self.driver.pop_context()
+
+    @contextlib.contextmanager
+    def undisturbed(self, longest_seconds: float = 2.0) -> Iterator[bool]:
+        """For a capture. Yields whether no other thread can synchronize the device meanwhile."""
+        with self.exclusive, other_threads_held(longest_seconds) as is_safe:
+            yield is_safe
 
     def stream(self, *, urgent: bool = False) -> CudaStream:
         with self:

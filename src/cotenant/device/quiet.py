@@ -1,4 +1,4 @@
-"""Keeps other threads still for the milliseconds that it takes to capture a CUDA graph.
+"""Keeps other threads still while a CUDA graph is captured.
 
 While any stream is being captured, CUDA refuses to synchronize the device: a user's
 `torch.cuda.synchronize()` on another thread would raise, and spoil the capture too.
@@ -8,35 +8,61 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
+import traceback
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _monitoring: Any = getattr(sys, "monitoring", None)  # new in Python 3.12
 _FREE_TOOL_IDS = (3, 4)  # the others are set aside for debuggers and profilers
-_SETTLE_SECONDS = 0.003  # for a call that has been made to reach the driver
-_LONGEST_SECONDS = 2.0  # in case a thread is held with a lock that the capture needs
-_OTHER_FRAMEWORKS = ("torch", "tensorflow", "jax", "pycuda")
+_POLL_SECONDS, _SETTLE_SECONDS = 0.003, 0.05  # for calls that have begun to end
+_OTHER_FRAMEWORKS = frozenset({"torch", "tensorflow", "jax", "pycuda"})
+_GPU_PACKAGES = _OTHER_FRAMEWORKS | {"cuda", "cupy", "numba_cuda", "onnxruntime"}
+# Our own code synchronizes the device only under `Gpu.exclusive`, which a capture takes.
+_HARMLESS_PACKAGES = sys.stdlib_module_names | {"cotenant"}
+
+_never_held: set[CodeType] = set()
+
+
+def never_held(function: F) -> F:
+    """For a callback whose native caller has a lock that a capture may need."""
+    _never_held.add(function.__code__)
+    return function
 
 
 def may_capture_in_mid_run() -> bool:
-    """Before Python 3.12 threads cannot be held, so the answer is no beside another framework."""
-    return bool(_monitoring) or not any(name in sys.modules for name in _OTHER_FRAMEWORKS)
+    """Before Python 3.12 threads cannot be held, so there must be none that seems to need it."""
+    if _monitoring:
+        return True
+    ours = [each for each in threading.enumerate() if each.name.startswith("cotenant-")]
+    users = set(threading.enumerate()) - {threading.current_thread(), *ours}
+    if users == {threading.main_thread()}:
+        return _OTHER_FRAMEWORKS.isdisjoint(sys.modules)
+    return not users
 
 
 @contextlib.contextmanager
-def other_threads_held() -> Iterator[None]:
-    """Each stops before its next call. One that is in the middle of a call goes on with it."""
-    tool = next((n for n in _FREE_TOOL_IDS if _monitoring and not _monitoring.get_tool(n)), None)
-    if tool is None or threading.active_count() == 1:
-        yield
+def other_threads_held(longest_seconds: float) -> Iterator[bool]:
+    """Each stops before its next call. Yields whether a capture is then safe from them all.
+
+    They are let go after `longest_seconds`, in case one has a lock that the capture needs.
+    """
+    if not _monitoring or threading.active_count() == 1:
+        yield may_capture_in_mid_run()
+        return
+    tool = next((each for each in _FREE_TOOL_IDS if not _monitoring.get_tool(each)), None)
+    if tool is None:
+        yield False
         return
     owner, gate = threading.get_ident(), threading.Lock()
-    open_at = time.monotonic() + _LONGEST_SECONDS
+    open_at = time.monotonic() + longest_seconds
 
     def hold(*_: object) -> None:
-        if threading.get_ident() != owner and gate.acquire(
-            timeout=max(open_at - time.monotonic(), 0)
-        ):
+        if threading.get_ident() == owner or _is_never_held():
+            return
+        if gate.acquire(timeout=max(open_at - time.monotonic(), 0)):
             gate.release()
 
     _monitoring.use_tool_id(tool, "cotenant")
@@ -44,9 +70,23 @@ def other_threads_held() -> Iterator[None]:
         with gate:
             _monitoring.register_callback(tool, _monitoring.events.CALL, hold)
             _monitoring.set_events(tool, _monitoring.events.CALL)
-            time.sleep(_SETTLE_SECONDS)
-            yield
+            yield _GPU_PACKAGES.isdisjoint(_packages_still_in_a_call())
     finally:
         _monitoring.set_events(tool, 0)
         _monitoring.register_callback(tool, _monitoring.events.CALL, None)
         _monitoring.free_tool_id(tool)
+
+
+def _is_never_held() -> bool:
+    return any(frame.f_code in _never_held for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def _packages_still_in_a_call() -> set[str]:
+    """Those that made a call which has not returned. A held thread is in this module."""
+    give_up_at = time.monotonic() + _SETTLE_SECONDS
+    while True:
+        time.sleep(_POLL_SECONDS)
+        modules = (each.f_globals.get("__name__") for each in sys._current_frames().values())
+        packages = {str(name).partition(".")[0] for name in modules} - _HARMLESS_PACKAGES
+        if not packages or time.monotonic() > give_up_at:
+            return packages

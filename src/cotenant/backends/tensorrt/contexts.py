@@ -1,6 +1,7 @@
 """Makes the execution contexts of one engine, which may share their scratch memory."""
 
 import hashlib
+import logging
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,10 @@ import numpy as np
 from cotenant.backends.tensorrt.library import tensorrt
 from cotenant.cache import CacheEntry
 from cotenant.device.cuda_stream import CudaStream
+
+log = logging.getLogger(__name__)
+
+_LONGEST_READ_SECONDS = 20.0  # a kernel takes about 4 ms, and a large model has a thousand
 
 
 class ContextMaker:
@@ -76,7 +81,17 @@ class ContextMaker:
         self._entry = CacheEntry.keyed("kernels", hashlib.sha256(plan).hexdigest(), machine)
         self._config = config = library.checked(self._engine.create_runtime_config(), self._failure)
         self._kernels = library.checked(config.create_runtime_cache(), self._failure)
-        stored = self._entry.read()
-        if stored is not None and self._kernels.deserialize(stored):
-            self._saved_bytes = len(stored)
+        if stored := self._entry.read():
+            self._read_kernels(stored)
         library.checked(config.set_runtime_cache(self._kernels), self._failure)
+
+    def _read_kernels(self, stored: bytes) -> None:
+        """It tries each in a capture of its own, and never ends one that another thread spoils.
+
+        The device could then not be synchronized again. Compiling them makes no capture.
+        """
+        with self._stream.device.undisturbed(_LONGEST_READ_SECONDS) as is_safe:
+            is_damaged = is_safe and not self._kernels.deserialize(stored)
+        self._saved_bytes = 0 if is_damaged else len(stored)
+        if not is_safe:
+            log.info("TensorRT-RTX compiles its kernels again, as another thread may use the GPU.")

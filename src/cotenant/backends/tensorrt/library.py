@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cotenant.device.quiet import never_held
 from cotenant.errors import ModelError
 from cotenant.extras import install_line, require
 from cotenant.locks import ForkAwareLock
@@ -91,6 +92,7 @@ def _make_logger(
     error_level, warning_level = int(api.ILogger.ERROR), int(api.ILogger.WARNING)
 
     class Logger(api.ILogger):
+        @never_held
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= error_level:
                 errors.append(message.strip())

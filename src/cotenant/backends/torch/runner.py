@@ -124,7 +124,7 @@ class CudaTorchRunner(TorchRunner):
         self.stream.capture(lambda: self._on_our_stream(self._enqueue, inputs))
         graph = torch.cuda.CUDAGraph()
         try:
-            with self.stream.device.exclusive:
+            with self.stream.device.undisturbed():
                 outputs = self._on_our_stream(self._record, graph, inputs)
         except (ModelError, RuntimeError) as error:
             raise CaptureError(str(error).partition("\n")[0]) from error
