@@ -1,14 +1,20 @@
 """Graph captures, ours and TensorRT-RTX's, beside threads that synchronize the device.
 
-Each runs in a process of its own, since a spoilt capture can leave CUDA unusable.
+Models load in a process of their own, since a spoilt capture of theirs can leave CUDA unusable.
 """
 
+import concurrent.futures
 import sys
 
+import numpy as np
 import pytest
 from support import run_python
+from support.clips import decode, write_clip
 from support.frameworks import library
 from support.graphs import write_convolution
+
+from cotenant.background import in_background
+from cotenant.device.gpu import gpu
 
 pytestmark = pytest.mark.gpu
 
@@ -69,3 +75,18 @@ def test_a_module_is_captured_beside_a_thread_that_synchronizes(tmp_path):
         "torch.cuda.synchronize()",
         setup="import torch; expected = x",
     )
+
+
+def test_a_decoder_that_starts_does_not_spoil_a_capture(tmp_path):
+    first, second = (
+        write_clip(tmp_path / f"{width}.mp4", [np.zeros((144, width, 3), np.uint8)] * 3)
+        for width in (176, 208)
+    )
+    decode(first, "cuda")  # so that nothing is left to compile
+    with gpu().borrowed_stream() as stream, stream, gpu().exclusive:
+        stream.for_cupy.begin_capture(stream.xp.cuda.runtime.streamCaptureModeThreadLocal)
+        decoded = in_background(decode, second, "cuda")
+        concurrent.futures.wait([decoded], timeout=1)
+        stream.for_cupy.end_capture()  # raises if it was spoilt
+    source, frames = decoded.result()
+    assert (source.decoder, len(frames)) == ("NVDEC", 3)

@@ -1,6 +1,7 @@
 """The driver's decoder objects, which are kept for reuse.
 
-Making or destroying one takes tens of milliseconds, during which every other stream stalls.
+Making or destroying one synchronizes the device: it stalls every other stream for tens of
+milliseconds, and would spoil a graph capture.
 """
 
 import ctypes
@@ -32,7 +33,8 @@ class HardwareDecoder:
                     _idle.remove(decoder)
                     return decoder
         destroy_idle_decoders(keep=_MAX_IDLE)  # now, since making one stalls the others anyway
-        return cls(*wanted, create(nvcuvid().cuvidCreateDecoder, settings))
+        with gpu.exclusive:
+            return cls(*wanted, create(nvcuvid().cuvidCreateDecoder, settings))
 
     def give_back(self) -> None:
         with _lock:
