@@ -51,13 +51,14 @@ class Alarm(cotenant.Stage):
     place = "before_tracker"  # so that no box is drawn round the whole frame
 
     def __init__(self, at, hides=()):
-        self.at, self.hides = at, hides
+        self.due, self.hides = sorted(at), hides
 
     def process(self, batch):
         for result in batch:
             if result.frame_index in self.hides:
                 result.fill([8, 40, 40, 64])
-            if result.frame_index in self.at:
+            if self.due and result.frame_index >= self.due[0]:  # a camera's frame may be shed
+                del self.due[0]
                 batch.events.append(result.event("alarm"))
 
 
