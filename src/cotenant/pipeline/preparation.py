@@ -17,6 +17,7 @@ from cotenant.runtime import memory
 from cotenant.runtime.planning import MAX_BATCH_FRAMES, make_plan
 from cotenant.runtime.stage import Plan, Stage
 from cotenant.sources.opening import probe_all
+from cotenant.vision.warm_up import compile_geometry
 
 _LEAST_GPU_BYTES = 1 << 30
 
@@ -63,6 +64,10 @@ class Preparation:
         in_step = any(stage.in_step for stage in stages)
         plan = dataclasses.replace(plan, waits_for_engines=waits_for_engines, in_step=in_step)
         self._calibrator.calibrate(stages, footage or readers, plan)
+        # Numba compiles on one thread at a time, so what the models need of it comes first.
+        compile_kernels()
+        if models:
+            compile_geometry()
         # Stages without models, whose code may have to compile, prepare while the models load.
         meanwhile = in_background(_prepare, [s for s in stages if not s.loaded_models()], plan)
         try:
@@ -72,7 +77,6 @@ class Preparation:
                 hasty = dataclasses.replace(plan, waits_for_engines=False, has_live_source=False)
                 _prepare(with_models, hasty)
             _prepare(with_models, plan)
-            compile_kernels()
         finally:
             meanwhile.result()
         return plan
