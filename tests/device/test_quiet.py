@@ -93,11 +93,12 @@ def test_a_long_call_into_a_gpu_library_makes_a_capture_unsafe(module, expected)
 )
 def test_where_threads_cannot_be_held_none_may_be_the_users(asker, framework, other, expected):
     program = """if True:
-        import sys, threading, time
+        import io, sys, threading, time, rich.console, rich.live
         from cotenant.device import quiet
         quiet._monitoring, (asker, framework, other) = None, sys.argv[1:]
         sys.modules[framework] = sys
         threading.Thread(target=time.sleep, args=[600], name=other, daemon=True).start()
+        rich.live.Live(console=rich.console.Console(file=io.StringIO())).start()  # with a thread
         def ask():
             with quiet.other_threads_held(1) as is_safe:
                 print(is_safe)

@@ -36,8 +36,7 @@ def may_capture_in_mid_run() -> bool:
     """Before Python 3.12 threads cannot be held, so there must be none that seems to need it."""
     if _monitoring:
         return True
-    ours = [each for each in threading.enumerate() if each.name.startswith("cotenant-")]
-    users = set(threading.enumerate()) - {threading.current_thread(), *ours}
+    users = set(filter(_may_be_the_users, threading.enumerate())) - {threading.current_thread()}
     if users == {threading.main_thread()}:
         return _OTHER_FRAMEWORKS.isdisjoint(sys.modules)
     return not users
@@ -75,6 +74,11 @@ def other_threads_held(longest_seconds: float) -> Iterator[bool]:
         _monitoring.set_events(tool, 0)
         _monitoring.register_callback(tool, _monitoring.events.CALL, None)
         _monitoring.free_tool_id(tool)
+
+
+def _may_be_the_users(thread: threading.Thread) -> bool:
+    draws_progress = type(thread).__module__.startswith(("rich.", "tqdm."))
+    return not (draws_progress or thread.name.startswith("cotenant-"))
 
 
 def _is_never_held() -> bool:
