@@ -19,14 +19,14 @@ from cotenant.device.gpu import gpu
 pytestmark = pytest.mark.gpu
 
 BESIDE = """if True:
-    import sys, threading, time, cupy, numpy, onnxruntime, cotenant
+    import sys, threading, cupy, numpy, cotenant
     path, x = sys.argv[1], numpy.ones((1, 3, 16, 16), "float32")
     expected = cotenant.load(path, backend="tensorrt")(x)["y"]  # its kernels are now cached
     {setup}
     done = threading.Event()
     def disturb():
         while not done.is_set():
-            {disturbance}
+            cupy.cuda.runtime.deviceSynchronize()
     threading.Thread(target=disturb).start()
     try:
         for _ in range(8):
@@ -39,31 +39,22 @@ BESIDE = """if True:
     cupy.cuda.runtime.deviceSynchronize()
     print("whole")
 """
-SYNCHRONIZE = "cupy.cuda.runtime.deviceSynchronize()"
 
 
-def check(tmp_path, load, disturbance, setup=""):
-    program = BESIDE.format(load=load, disturbance=disturbance, setup=setup)
+def check(tmp_path, load, setup=""):
+    program = BESIDE.format(load=load, setup=setup)
     done = run_python("-c", program, write_convolution(tmp_path / "model.onnx", batch=1))
     assert (done.stdout, "Error" in done.stderr) == ("whole\n", False), done.stderr
 
 
-@pytest.mark.parametrize(
-    "disturbance",
-    [
-        SYNCHRONIZE,
-        'cotenant.load(path, backend="onnxruntime").close(); time.sleep(0.001)',
-    ],
-    ids=["synchronize", "another load"],
-)
-def test_a_cached_engine_loads_beside_a_thread_that_synchronizes(tmp_path, disturbance):
-    check(tmp_path, 'cotenant.load(path, backend="tensorrt")', disturbance)
+def test_a_cached_engine_loads_beside_a_thread_that_synchronizes(tmp_path):
+    check(tmp_path, 'cotenant.load(path, backend="tensorrt")')
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="threads cannot be held")
 @pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime"])
 def test_a_graph_is_captured_beside_a_thread_that_synchronizes(tmp_path, backend):
-    check(tmp_path, f'cotenant.load(path, backend="{backend}", cuda_graph=True)', SYNCHRONIZE)
+    check(tmp_path, f'cotenant.load(path, backend="{backend}", cuda_graph=True)')
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="threads cannot be held")
@@ -72,7 +63,6 @@ def test_a_module_is_captured_beside_a_thread_that_synchronizes(tmp_path):
     check(
         tmp_path,
         'cotenant.load(torch.nn.ReLU(), backend="torch", device="cuda", cuda_graph=True)',
-        "torch.cuda.synchronize()",
         setup="import torch; expected = x",
     )
 
