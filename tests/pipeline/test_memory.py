@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -14,25 +15,30 @@ import cotenant
 from cotenant.device.gpu import gpu
 from cotenant.runtime import memory, planning
 from cotenant.sources.opening import reader_for
+from cotenant.sources.recording import Recording
 
 GIB = 2**30
 
 
-def test_files_wait_their_turn_unopened(device, tmp_path):
+def test_files_wait_their_turn_unopened(device, tmp_path, monkeypatch):
     clip = write_clip(tmp_path / "a.mp4", [scene(n, 96, 128) for n in range(12)])
-    at_work, most = set(), 0
+    at_work, counts, read, has_company = set(), [], Recording.read, threading.Event()
 
-    class Watcher(cotenant.Sink):
-        def write(self, batch):
-            nonlocal most
-            at_work.update(frame.source for frame in batch.frames)
-            at_work.difference_update(batch.ended_sources)
-            most = max(most, len(at_work))
+    def counted_read(reader, *arguments):
+        at_work.add(reader)
+        counts.append(len(at_work))
+        if len(at_work) > 1:
+            has_company.set()
+        has_company.wait(10)  # or so short a file could end before the next has begun
+        yield from read(reader, *arguments)
+        at_work.remove(reader)
 
+    monkeypatch.setattr(Recording, "read", counted_read)
+    monkeypatch.setattr(Recording, "sample", lambda _: None)  # which would read one too
     with square_pipeline(tmp_path, device) as pipeline:
-        summary = pipeline.run(*[clip] * 40, out=Watcher()).wait()
+        summary = pipeline.run(*[clip] * 40).wait()
     assert (summary.frames, at_work) == (40 * 12, set())
-    assert 1 < most <= memory.MOST_OPEN_FILES
+    assert 1 < max(counts) <= memory.MOST_OPEN_FILES
     assert ("decoders" in summary.gpu_bytes_by_use) == (device == "cuda")
 
 

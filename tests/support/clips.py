@@ -20,8 +20,9 @@ def write_clip(
     path, pictures, codec="libx264", pixel_format="yuv420p", rate=25, **container_options
 ):
     with av.open(f"file:{path}", "w", options=container_options) as container:
-        quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
-        video = container.add_stream(codec, rate, quiet)
+        # With B-frames, x265 gives a clip of one or two pictures random time stamps.
+        x265 = {"x265-params": "log-level=none" + ":bframes=0" * (len(pictures) < 3)}
+        video = container.add_stream(codec, rate, x265 if codec == "libx265" else {})
         video.codec_context.height, video.codec_context.width = pictures[0].shape[:2]
         video.codec_context.pix_fmt = pixel_format
         for picture in pictures:
