@@ -9,6 +9,7 @@ from cotenant.backends.onnxruntime.runner import CpuRunner
 from cotenant.backends.split import SplitRunner
 from cotenant.backends.tensorrt.builder import BuildRefusedError, EngineRecipe
 from cotenant.backends.tensorrt.from_onnx import first_range
+from cotenant.backends.tensorrt.library import has_full_tensorrt
 from cotenant.device.stream import CPU
 from cotenant.graph.onnx_model import OnnxModel
 from cotenant.graph.split import split
@@ -65,6 +66,7 @@ def test_all_that_follows_a_data_dependent_shape_stays_out_of_tensorrt(tmp_path)
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(has_full_tensorrt(), reason="only TensorRT-RTX lacks RoiAlign")
 @pytest.mark.parametrize(
     "options", [{}, {"precision": "fp16", "cuda_graph": True}], ids=["plain", "fast"]
 )

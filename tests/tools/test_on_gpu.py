@@ -6,7 +6,7 @@ import pytest
 from support.graphs import write_onnx
 from support.slowfast import slowfast_inputs, write_small_slowfast
 
-from cotenant.backends.tensorrt.library import tensorrt
+from cotenant.backends.tensorrt.library import has_full_tensorrt, tensorrt
 from cotenant.tools.build import build
 from cotenant.tools.compare.comparison import compare
 from cotenant.tools.inspect import inspect
@@ -77,6 +77,7 @@ def test_onnx_runtime_times_kernels_and_not_launches(tmp_path):
     assert found.layers[0].median_ms > found.milliseconds["compute"].min / 2, str(found)
 
 
+@pytest.mark.skipif(has_full_tensorrt(), reason="only TensorRT-RTX lacks RoiAlign")
 def test_a_split_model_has_layers_in_each_piece(tmp_path, monkeypatch):
     times = itertools.cycle([1, 2])  # so small a model is split only by luck
     monkeypatch.setattr("cotenant.models.split_placement._best_ms", lambda *_: next(times))
