@@ -89,6 +89,7 @@ def test_a_long_call_into_a_gpu_library_makes_a_capture_unsafe(module, expected)
         ("cotenant-build", "none", "cotenant-detect", True),
         ("cotenant-build", "none", "trainer", False),
         ("cotenant-build", "torch", "cotenant-detect", False),
+        ("cotenant-build", "cupy", "cotenant-detect", False),
     ],
 )
 def test_where_threads_cannot_be_held_none_may_be_the_users(asker, framework, other, expected):
@@ -96,13 +97,18 @@ def test_where_threads_cannot_be_held_none_may_be_the_users(asker, framework, ot
         import io, sys, threading, time, rich.console, rich.live
         from cotenant.device import quiet
         quiet._monitoring, (asker, framework, other) = None, sys.argv[1:]
-        sys.modules[framework] = sys
+        sys.modules["onnxruntime"] = type(sys)("onnxruntime")  # as we import it, unseen by the user
+        imported = sys.modules[framework] = type(sys)(framework)
         threading.Thread(target=time.sleep, args=[600], name=other, daemon=True).start()
         rich.live.Live(console=rich.console.Console(file=io.StringIO())).start()  # with a thread
         def ask():
             with quiet.other_threads_held(1) as is_safe:
                 print(is_safe)
-        ask() if asker == "MainThread" else threading.Thread(target=ask, name=asker).start()
+        if asker == "MainThread":
+            ask()
+        else:
+            (thread := threading.Thread(target=ask, name=asker)).start()
+            thread.join()
     """
     done = run_python("-c", program, asker, framework, other)
     assert done.stdout == f"{expected}\n", done.stderr

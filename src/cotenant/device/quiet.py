@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from types import CodeType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ def may_capture_in_mid_run() -> bool:
         return True
     users = set(filter(_may_be_the_users, threading.enumerate())) - {threading.current_thread()}
     if users == {threading.main_thread()}:
-        return _OTHER_FRAMEWORKS.isdisjoint(sys.modules)
+        return _OTHER_FRAMEWORKS.isdisjoint(sys.modules) and not _main_thread_has_gpu_code()
     return not users
 
 
@@ -81,6 +81,18 @@ def _may_be_the_users(thread: threading.Thread) -> bool:
     return not (draws_progress or thread.name.startswith("cotenant-"))
 
 
+def _main_thread_has_gpu_code() -> bool:
+    """We import CuPy and ONNX Runtime ourselves, so only an import by the user's code counts."""
+    stack = traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
+    scopes = [each.f_globals for each, _ in stack if _package_of(each) not in _HARMLESS_PACKAGES]
+    modules = (each for scope in scopes for each in [*scope.values()] if type(each) is ModuleType)
+    return any(each.__name__.partition(".")[0] in _GPU_PACKAGES for each in modules)
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def _is_never_held() -> bool:
     return any(frame.f_code in _never_held for frame, _ in traceback.walk_stack(sys._getframe()))
 
@@ -90,7 +102,6 @@ def _packages_still_in_a_call() -> set[str]:
     give_up_at = time.monotonic() + _SETTLE_SECONDS
     while True:
         time.sleep(_POLL_SECONDS)
-        modules = (each.f_globals.get("__name__") for each in sys._current_frames().values())
-        packages = {str(name).partition(".")[0] for name in modules} - _HARMLESS_PACKAGES
+        packages = set(map(_package_of, sys._current_frames().values())) - _HARMLESS_PACKAGES
         if not packages or time.monotonic() > give_up_at:
             return packages
