@@ -21,9 +21,6 @@ from cotenant.errors import UsageError
 from cotenant.jit import compiled
 from cotenant.vision.preprocessing import Size
 
-# The records of a whole batch would set off Python's garbage collector, which stops every thread.
-_FRAMES_RECORDED_AT_ONCE = 8
-
 
 class Batch:
     """Frames from any sources, each source's in order, with their objects and events.
@@ -101,16 +98,10 @@ class Batch:
         return pixels.crops_of(frames, self._objects["box"][chosen], size, self.device, library)
 
     def json_lines(self) -> list[bytes]:
-        lines: list[bytes] = []
-        frames = self._by_frame()
-        while some := list(itertools.islice(frames, _FRAMES_RECORDED_AT_ONCE)):
-            first, last = some[0][1].start, some[-1][1].stop
-            records = object_records(self._objects, slice(first, last))
-            lines += (
-                frame_line(frame, records[rows.start - first : rows.stop - first], events)
-                for frame, rows, events in some
-            )
-        return lines
+        records = object_records(self._objects, slice(None))
+        return [
+            frame_line(frame, records[rows], events) for frame, rows, events in self._by_frame()
+        ]
 
     def by_source(self) -> dict[str, Batch]:
         """The part of this batch that belongs to each source, by its name."""
