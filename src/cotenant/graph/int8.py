@@ -16,7 +16,7 @@ from cotenant.graph.agreement import HostTensors
 from cotenant.graph.onnx_model import (
     Constants,
     OnnxModel,
-    all_graphs,
+    all_nodes,
     allow_plain_weights,
     drop_unused,
     replace_all,
@@ -50,8 +50,7 @@ class Quantised:
 
 
 def is_quantised(model: OnnxModel) -> bool:
-    nodes = (node for graph in all_graphs(model.proto.graph) for node in graph.node)
-    return any(node.op_type in _QUANTISED for node in nodes)
+    return any(node.op_type in _QUANTISED for node in all_nodes(model.proto.graph))
 
 
 class Quantiser:

@@ -9,7 +9,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from cotenant.graph.onnx_model import Constants, OnnxModel, all_graphs, replace_all, subgraphs
+from cotenant.graph.onnx_model import (
+    Constants,
+    OnnxModel,
+    all_graphs,
+    all_nodes,
+    replace_all,
+    subgraphs,
+)
 
 _STATISTIC = "/statistic"  # ends the name of each tensor that must be computed in fp32
 # The settings that the parser does not look for, each with the value that it takes for granted.
@@ -24,7 +31,7 @@ MISREAD_BEFORE_10 = frozenset({"ScatterElements", "ScatterND"})  # by the parser
 
 def for_old_parser(model: OnnxModel) -> OnnxModel:
     """With plain nodes for what it lacks, and with what it reads only from attributes there."""
-    nodes = (node for graph in all_graphs(model.proto.graph) for node in graph.node)
+    nodes = all_nodes(model.proto.graph)
     needs = (
         _is_layer_norm,
         _takes_axes_as_input,
@@ -48,7 +55,7 @@ def for_old_parser(model: OnnxModel) -> OnnxModel:
 
 def misread_operators(rewritten: OnnxModel) -> frozenset[str]:
     """Those that the parser would take, and get wrong. It would reduce over every axis, say."""
-    nodes = (node for graph in all_graphs(rewritten.proto.graph) for node in graph.node)
+    nodes = all_nodes(rewritten.proto.graph)
     return frozenset(
         node.op_type for node in nodes if _takes_axes_as_input(node) or _has_ignored(node)
     )

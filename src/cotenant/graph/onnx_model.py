@@ -212,6 +212,10 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from all_graphs(inner)
 
 
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    return (node for each in all_graphs(graph) for node in each.node)
+
+
 def remark_on_randomness(model: OnnxModel) -> str:
     """A sentence that names the operators which draw random numbers, if there are any."""
     graphs = list(all_graphs(model.proto.graph))

@@ -22,7 +22,7 @@ from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Device
 from cotenant.errors import CotenantError, DeviceError, MissingExtraError, ModelError, UsageError
 from cotenant.graph.dimension_ranges import completed_ranges
-from cotenant.graph.onnx_model import OnnxModel, all_graphs
+from cotenant.graph.onnx_model import OnnxModel, all_graphs, all_nodes
 from cotenant.graph.precision import has_fp16_weights
 from cotenant.models.loading import load_with, resolve
 from cotenant.models.model import Model, Placement, residency_of
@@ -195,7 +195,7 @@ def _of_onnx(model: OnnxModel, options: LoadOptions) -> Inspection:
 
 
 def _operators(graph: onnx.GraphProto) -> dict[str, int]:
-    nodes = (node for each in all_graphs(graph) for node in each.node)
+    nodes = all_nodes(graph)
     names = (f"{n.domain}.{n.op_type}".removeprefix("ai.onnx").lstrip(".") for n in nodes)
     return dict(collections.Counter(names).most_common())
 
@@ -205,7 +205,7 @@ def _parameters(graph: onnx.GraphProto) -> int:
 
 
 def _subgraphs(graph: onnx.GraphProto) -> Iterator[Subgraph]:
-    for node in (node for each in all_graphs(graph) for node in each.node):
+    for node in all_nodes(graph):
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 name = f"{node.op_type} {node.name or ', '.join(node.output)!r} {attribute.name}"

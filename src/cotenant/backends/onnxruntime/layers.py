@@ -26,7 +26,7 @@ from cotenant.device.selection import choose_device
 from cotenant.device.stream import CPU, Stream
 from cotenant.errors import ModelError
 from cotenant.graph.nodes import module_of, principal, title_of
-from cotenant.graph.onnx_model import OnnxModel, all_graphs
+from cotenant.graph.onnx_model import OnnxModel, all_nodes
 
 _WARM_UP_RUNS = 2
 _CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -118,7 +118,7 @@ def _add_inside(
 def _with_unique_names(model: OnnxModel) -> OnnxModel:
     """The profiler knows a node only by its name, which another may share, or which it may lack."""
     proto, taken = model.copy_of_proto(), set()
-    for number, node in enumerate(n for graph in all_graphs(proto.graph) for n in graph.node):
+    for number, node in enumerate(all_nodes(proto.graph)):
         if not node.name or node.name in taken:
             node.name = f"{title_of(node)}/{number}"
         taken.add(node.name)

@@ -23,7 +23,7 @@ from cotenant.graph.old_parser import (
     is_statistic_name,
     misread_operators,
 )
-from cotenant.graph.onnx_model import OnnxModel, all_graphs
+from cotenant.graph.onnx_model import OnnxModel, all_nodes
 from cotenant.graph.precision import allows_fp16, is_fp16_name
 from cotenant.tensors import ShapeRange
 
@@ -142,8 +142,7 @@ class EngineRecipe:
 
 def _configure_version_8(api: Any, config: Any, network: Any, model: OnnxModel) -> None:
     """It must be told of the types that the graph has."""
-    flags = api.BuilderFlag
-    nodes = (node for graph in all_graphs(model.proto.graph) for node in graph.node)
+    flags, nodes = api.BuilderFlag, all_nodes(model.proto.graph)
     is_quantised = any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in nodes)
     if is_quantised:
         config.set_flag(flags.INT8)
