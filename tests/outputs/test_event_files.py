@@ -51,15 +51,23 @@ class Alarm(cotenant.Stage):
     place = "before_tracker"  # so that no box is drawn round the whole frame
 
     def __init__(self, at, hides=()):
-        self.due, self.hides = sorted(at), hides
+        self.at, self.hides = at, hides
 
     def process(self, batch):
         for result in batch:
             if result.frame_index in self.hides:
                 result.fill([8, 40, 40, 64])
-            if self.due and result.frame_index >= self.due[0]:  # a camera's frame may be shed
-                del self.due[0]
+            if result.frame_index in self.at:
                 batch.events.append(result.event("alarm"))
+
+
+class LiveAlarm(Alarm):
+    """Sounds once, at the first of these frames that the camera has not shed."""
+
+    def process(self, batch):
+        if due := [result for result in batch if result.frame_index in self.at]:
+            batch.events.append(due[0].event("alarm"))
+            self.at = ()
 
 
 def events_of(source, stage, folder, device="cpu", **options):
@@ -163,9 +171,10 @@ def test_a_turned_video_with_a_hidden_start_stays_so(video, tmp_path, hides):
 def test_a_camera_that_goes_down_leaves_its_clip_unencoded(tmp_path, device, monkeypatch, kind):
     monkeypatch.setattr("cotenant.outputs.clips._SILENCE_SECONDS", 0.3)
     monkeypatch.setattr("cotenant.outputs.cutting.Recorder.add", None)
+    alarm = LiveAlarm(range(12, 10_000))
     with (
         RtspCamera(tmp_path) if kind == "rtsp" else HttpCamera() as camera,
-        square_pipeline(tmp_path, device, tracker=None, stages=[Alarm([12])]) as pipeline,
+        square_pipeline(tmp_path, device, tracker=None, stages=[alarm]) as pipeline,
     ):
         url = camera.url if kind == "rtsp" else f"{camera.url}/{kind}"
         options = {"clips": tmp_path, "clip_before_seconds": 0.5, "clip_after_seconds": 0.5}

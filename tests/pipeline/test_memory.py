@@ -22,22 +22,31 @@ GIB = 2**30
 
 def test_files_wait_their_turn_unopened(device, tmp_path, monkeypatch):
     clip = write_clip(tmp_path / "a.mp4", [scene(n, 96, 128) for n in range(12)])
-    at_work, counts, read, has_company = set(), [], Recording.read, threading.Event()
+    at_work, most = set(), 0
+    being_read, counts, read, has_company = set(), [], Recording.read, threading.Event()
+
+    class Watcher(cotenant.Sink):
+        def write(self, batch):
+            nonlocal most
+            at_work.update(frame.source for frame in batch.frames)
+            at_work.difference_update(batch.ended_sources)
+            most = max(most, len(at_work))
 
     def counted_read(reader, *arguments):
-        at_work.add(reader)
-        counts.append(len(at_work))
-        if len(at_work) > 1:
+        being_read.add(reader)
+        counts.append(len(being_read))
+        if len(being_read) > 1:
             has_company.set()
         has_company.wait(10)  # or so short a file could end before the next has begun
         yield from read(reader, *arguments)
-        at_work.remove(reader)
+        being_read.remove(reader)
 
     monkeypatch.setattr(Recording, "read", counted_read)
     monkeypatch.setattr(Recording, "sample", lambda _: None)  # which would read one too
     with square_pipeline(tmp_path, device) as pipeline:
-        summary = pipeline.run(*[clip] * 40).wait()
-    assert (summary.frames, at_work) == (40 * 12, set())
+        summary = pipeline.run(*[clip] * 40, out=Watcher()).wait()
+    assert (summary.frames, at_work, being_read) == (40 * 12, set(), set())
+    assert most <= memory.MOST_OPEN_FILES
     assert 1 < max(counts) <= memory.MOST_OPEN_FILES
     assert ("decoders" in summary.gpu_bytes_by_use) == (device == "cuda")
 
